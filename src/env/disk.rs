@@ -1,0 +1,105 @@
+//! What the broker asks of a file system.
+//!
+//! A file's bytes and length are durable only after [`File::sync`], and a folder's entries only
+//! after [`Disk::sync_dir`].
+
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+/// What an opened file is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    /// Reading and writing a file that exists.
+    Write,
+    /// Reading and writing, after creating the file if it is missing. Nothing is truncated.
+    Create,
+}
+
+pub(crate) trait Disk: Send + Sync {
+    /// Creates one folder, whose parent must exist. Succeeds if the folder exists already.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+
+    /// The names in a folder, sorted.
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>>;
+
+    /// Replaces `to`, in one step.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    fn remove_file(&self, path: &Path) -> io::Result<()>;
+
+    /// Removes a folder, which must be empty.
+    fn remove_dir(&self, path: &Path) -> io::Result<()>;
+
+    fn sync_dir(&self, path: &Path) -> io::Result<()>;
+
+    /// Creates the file if it is missing and locks it. `None` if someone else holds the lock.
+    fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn FolderLock>>>;
+}
+
+/// Held until it is released or dropped, or its process dies.
+pub(crate) trait FolderLock: Send + Sync {
+    fn release(&self) -> io::Result<()>;
+}
+
+pub(crate) trait File: Send + Sync {
+    fn len(&self) -> io::Result<u64>;
+
+    /// Fills the buffer, or as much of it as the file holds, and returns that count.
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
+
+    /// Writes all of `bytes`. After an error, any part of them may have been written.
+    fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()>;
+
+    fn set_len(&self, len: u64) -> io::Result<()>;
+
+    /// After an error, what was unsynced may never reach the disk, though reads still return it
+    /// and later syncs succeed.
+    fn sync(&self) -> io::Result<()>;
+
+    /// Starts writing changed bytes out, so that a later sync has less to wait for.
+    /// Promises nothing.
+    fn start_sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Maps the first `len` bytes, which the caller never changes or cuts off afterwards.
+    /// `None` if this disk has no mappings.
+    fn map(&self, _len: u64) -> io::Result<Option<Box<dyn Mapping>>> {
+        Ok(None)
+    }
+
+    /// Maps the first `len` bytes, all written before, for overwriting. `None` where a store to
+    /// the mapping could need new space, since a full disk would then kill the process.
+    fn map_writable(&self, _len: u64) -> io::Result<Option<Box<dyn WritableMapping>>> {
+        Ok(None)
+    }
+
+    /// Up to `len` bytes from `position`: fewer only if the file ends first.
+    fn read(&self, position: u64, len: usize) -> io::Result<Vec<u8>> {
+        let mut buffer = vec![0; len];
+        let filled = self.read_at(&mut buffer, position)?;
+        buffer.truncate(filled);
+        Ok(buffer)
+    }
+}
+
+/// A read-only view of a file.
+pub(crate) trait Mapping: Send + Sync {
+    fn len(&self) -> u64;
+
+    /// The bytes in `range`, valid for as long as they are held. Fails if the range is outside
+    /// the mapping or the disk cannot read it.
+    fn bytes(&self, range: Range<u64>) -> io::Result<Bytes>;
+}
+
+/// A way to write to a file without a system call. [`File::sync`] covers these writes too.
+pub(crate) trait WritableMapping: Send {
+    fn write_at(&mut self, bytes: &[u8], position: u64) -> io::Result<()>;
+}

@@ -1,0 +1,54 @@
+//! The seam between the broker and the world: files, time, chance and background work.
+//!
+//! Nothing else in the core touches them, so the whole broker also runs on a simulated disk and a
+//! manual clock. All `unsafe` code is here.
+
+mod disk;
+mod real;
+pub(crate) mod sync;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use disk::{Access, Disk, File, FolderLock, Mapping, WritableMapping};
+pub(crate) use real::RealEnv;
+
+/// Everything that the broker needs from outside.
+pub(crate) trait Env: Send + Sync {
+    fn disk(&self) -> &dyn Disk;
+
+    /// Milliseconds since the Unix epoch. It can jump either way, so no timeout uses it.
+    fn wall_millis(&self) -> i64;
+
+    /// The time since some fixed moment. It never goes back.
+    fn monotonic(&self) -> Duration;
+
+    /// A number that no earlier run is likely to have drawn.
+    fn random(&self) -> u64;
+
+    /// Whether workers run by themselves. If not, nobody may wait for one.
+    fn has_threads(&self) -> bool;
+
+    /// Sets up a worker, which rests until it is woken.
+    fn worker(&self, name: &'static str, task: Task) -> io::Result<Arc<dyn Worker>>;
+}
+
+/// One round of background work. It returns the [`Env::monotonic`] time at which it wants to run
+/// again, or `None` to rest until it is woken.
+pub(crate) type Task = Box<dyn FnMut() -> Option<Duration> + Send>;
+
+/// Runs a [`Task`], one round at a time, and never inside a call to one of these methods.
+pub(crate) trait Worker: Send + Sync {
+    /// Asks for a round that starts after this call and no later than this [`Env::monotonic`]
+    /// time. Only the earliest request is kept, and any round meets it.
+    fn wake_at(&self, time: Duration);
+
+    /// Asks for a round as soon as possible.
+    fn wake(&self) {
+        self.wake_at(Duration::ZERO);
+    }
+
+    /// Ends the worker and drops its task. Waits for a round under way, unless called from it.
+    fn stop(&self);
+}

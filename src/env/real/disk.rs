@@ -1,0 +1,178 @@
+//! Files and folders through the standard library.
+
+use std::fs::{self, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::mapping;
+use crate::env::{Access, Disk, File, FolderLock, Mapping, WritableMapping};
+
+pub(super) struct RealDisk;
+
+impl Disk for RealDisk {
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        match fs::create_dir(path) {
+            Err(_) if path.is_dir() => Ok(()),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                Err(ErrorKind::NotADirectory.into())
+            }
+            result => result,
+        }
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+        let names = fs::read_dir(dir)?.map(|entry| entry.map(name));
+        let mut names = names.collect::<io::Result<Vec<_>>>()?;
+        names.sort();
+        Ok(names)
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(RealFile(open(path, access)?)))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir(path)
+    }
+
+    fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        // Windows has no such call: NTFS journals a folder's entries with its files.
+        if cfg!(windows) {
+            return Ok(());
+        }
+        fs::File::open(path)?.sync_all()
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn FolderLock>>> {
+        let file = open(path, Access::Create)?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Box::new(RealLock(file)))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+fn open(path: &Path, access: Access) -> io::Result<fs::File> {
+    fs::File::options()
+        .read(true)
+        .write(access != Access::Read)
+        .create(access == Access::Create)
+        .truncate(false)
+        .open(path)
+}
+
+struct RealLock(fs::File);
+
+impl FolderLock for RealLock {
+    // Closing alone is not enough: a child between fork and exec shares the descriptor.
+    fn release(&self) -> io::Result<()> {
+        self.0.unlock()
+    }
+}
+
+impl Drop for RealLock {
+    fn drop(&mut self) {
+        if let Err(error) = self.release() {
+            tracing::warn!(%error, "cannot unlock the data folder");
+        }
+    }
+}
+
+struct RealFile(fs::File);
+
+impl File for RealFile {
+    fn len(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        transfer(buffer.len(), |done| {
+            positioned::read(&self.0, &mut buffer[done..], position + done as u64)
+        })
+    }
+
+    fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
+        let written = transfer(bytes.len(), |done| {
+            positioned::write(&self.0, &bytes[done..], position + done as u64)
+        })?;
+        if written < bytes.len() {
+            return Err(ErrorKind::WriteZero.into());
+        }
+        Ok(())
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.0.set_len(len)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code)]
+    fn start_sync(&self) -> io::Result<()> {
+        let descriptor = std::os::fd::AsRawFd::as_raw_fd(&self.0);
+        // SAFETY: the call takes no pointer, and `self.0` keeps the descriptor open.
+        match unsafe { libc::sync_file_range(descriptor, 0, 0, libc::SYNC_FILE_RANGE_WRITE) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    fn map(&self, len: u64) -> io::Result<Option<Box<dyn Mapping>>> {
+        mapping::read_only(&self.0, len).map(Some)
+    }
+
+    fn map_writable(&self, len: u64) -> io::Result<Option<Box<dyn WritableMapping>>> {
+        mapping::writable(&self.0, len)
+    }
+}
+
+/// Repeats a read or write until it has moved `len` bytes or moves none.
+fn transfer(len: usize, mut step: impl FnMut(usize) -> io::Result<usize>) -> io::Result<usize> {
+    let mut done = 0;
+    while done < len {
+        match step(done) {
+            Ok(0) => break,
+            Ok(count) => done += count,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(done)
+}
+
+mod positioned {
+    use std::{fs::File, io};
+
+    #[cfg(unix)]
+    use std::os::unix::fs::FileExt;
+    #[cfg(windows)]
+    use std::os::windows::fs::FileExt;
+
+    pub(super) fn read(file: &File, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        #[cfg(unix)]
+        return file.read_at(buffer, position);
+        #[cfg(windows)]
+        return file.seek_read(buffer, position);
+    }
+
+    pub(super) fn write(file: &File, bytes: &[u8], position: u64) -> io::Result<usize> {
+        #[cfg(unix)]
+        return file.write_at(bytes, position);
+        #[cfg(windows)]
+        return file.seek_write(bytes, position);
+    }
+}

@@ -1,0 +1,53 @@
+//! The operating system's files, clocks and threads.
+
+mod disk;
+mod mapping;
+mod worker;
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use super::{Disk, Env, Task, Worker};
+
+pub(crate) struct RealEnv {
+    origin: Instant,
+}
+
+impl RealEnv {
+    pub(crate) fn shared() -> Arc<dyn Env> {
+        let origin = Instant::now();
+        Arc::new(Self { origin })
+    }
+}
+
+impl Env for RealEnv {
+    fn disk(&self) -> &dyn Disk {
+        &disk::RealDisk
+    }
+
+    fn wall_millis(&self) -> i64 {
+        match SystemTime::now().duration_since(UNIX_EPOCH) {
+            Ok(since) => since.as_millis() as i64,
+            Err(before) => -(before.duration().as_millis() as i64),
+        }
+    }
+
+    fn monotonic(&self) -> Duration {
+        self.origin.elapsed()
+    }
+
+    fn random(&self) -> u64 {
+        // Each `RandomState` has new keys, which start from the operating system's entropy.
+        RandomState::new().hash_one(SystemTime::now())
+    }
+
+    fn has_threads(&self) -> bool {
+        true
+    }
+
+    fn worker(&self, name: &'static str, task: Task) -> io::Result<Arc<dyn Worker>> {
+        Ok(Arc::new(worker::Thread::spawn(name, self.origin, task)?))
+    }
+}

@@ -1,0 +1,207 @@
+//! The one error type. Each message says what failed, where, and what to do about it.
+//!
+//! Users' text is shown with `{:?}`, so that no control character reaches a terminal.
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::model::TopicPartition;
+
+/// The result of any call to the broker.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An error from the user's own code: a codec, a listener or a handler.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a call failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text explains its fields")]
+pub enum Error {
+    /// Another broker, in this process or another, has the folder open.
+    #[error("{dir:?} is in use by another broker; close that one first, or open it read-only")]
+    Locked { dir: PathBuf },
+
+    /// The folder was written by a newer release.
+    #[error("the data folder has format version {found}, newer than this logweir; upgrade logweir")]
+    UnsupportedFormat { found: u32 },
+
+    /// A call that only reads was given a folder that holds no broker.
+    #[error("{dir:?} is not a logweir data folder; check the path")]
+    NoStore { dir: PathBuf },
+
+    /// The broker was opened read-only.
+    #[error("this broker is read-only; open it with `Broker::open` to write")]
+    ReadOnly,
+
+    /// The broker has been closed.
+    #[error("the broker is closed")]
+    Closed,
+
+    /// A wake-up handle interrupted the poll.
+    #[error("the poll was interrupted by a wake-up")]
+    Wakeup,
+
+    /// No topic has this name.
+    #[error("there is no topic {topic:?}; check the name, or create it first")]
+    UnknownTopic { topic: String },
+
+    /// The topic has only `count` partitions.
+    #[error("there is no partition {partition}: the topic has {count}, numbered from 0")]
+    UnknownPartition {
+        partition: TopicPartition,
+        count: u32,
+    },
+
+    /// A topic has this name already.
+    #[error("topic {topic:?} exists already; `ensure_topic` accepts that")]
+    TopicExists { topic: String },
+
+    /// The topic exists, but not as the caller described it.
+    #[error("topic {topic:?} exists with other settings: {difference}")]
+    TopicMismatch { topic: String, difference: String },
+
+    /// The name breaks a rule.
+    #[error("{name:?} is not a valid name: {reason}")]
+    InvalidName { name: String, reason: String },
+
+    /// A setting is unknown, or its value is not allowed.
+    #[error("setting {key:?} is not valid: {reason}")]
+    InvalidConfig { key: String, reason: String },
+
+    /// The topic cannot take this record.
+    #[error("topic {topic:?} refuses the record: {reason}")]
+    InvalidRecord { topic: String, reason: String },
+
+    /// The call makes no sense in the handle's present state.
+    #[error("{reason}")]
+    InvalidState { reason: String },
+
+    /// A record, a batch or a count passes one of the [`limits`](crate::limits).
+    #[error("the size, {size}, is over the limit of {limit}; split it into smaller parts")]
+    TooLarge { size: u64, limit: u64 },
+
+    /// The consumer does not hold this partition.
+    #[error("partition {partition} is not assigned to this consumer")]
+    NotAssigned { partition: TopicPartition },
+
+    /// The group has no commit here, and the consumer may not reset.
+    #[error("there is no committed offset for {partition}; seek, or choose an offset reset")]
+    NoOffset { partition: TopicPartition },
+
+    /// The offset is outside the partition.
+    #[error("offset {offset} is outside {partition}, which holds {available:?}")]
+    OffsetOutOfRange {
+        partition: TopicPartition,
+        offset: u64,
+        available: Range<u64>,
+    },
+
+    /// The partition or job now belongs to someone else.
+    #[error("{what} now belongs to someone else, so nothing was stored")]
+    Fenced { what: String },
+
+    /// The commit would pass over messages that were polled but never committed.
+    #[error(
+        "offsets {offsets:?} of {partition} were polled but not committed; commit them first, or rewind"
+    )]
+    Skipped {
+        partition: TopicPartition,
+        offsets: Range<u64>,
+    },
+
+    /// This sequence number has been committed before.
+    #[error("producer {name:?} has already committed number {last}, so nothing was stored")]
+    Duplicate { name: String, last: u64 },
+
+    /// The partition does not end where the transaction expected.
+    #[error("{partition} now ends at offset {end}; read what is new, then try again")]
+    Conflict { partition: TopicPartition, end: u64 },
+
+    /// A topic, a queue or the write buffer has reached its ceiling.
+    #[error("{what} is full; try again when there is room")]
+    Full { what: String },
+
+    /// A value could not be encoded or decoded.
+    #[error("cannot convert {what}: {source}")]
+    Codec {
+        what: String,
+        source: Arc<dyn std::error::Error + Send + Sync>,
+    },
+
+    /// A rebalance listener returned an error.
+    #[error("the rebalance listener failed: {source}")]
+    Listener {
+        source: Arc<dyn std::error::Error + Send + Sync>,
+    },
+
+    /// These records are damaged; seek to `offsets.end` to go on without them.
+    #[error(
+        "offsets {offsets:?} of {partition} are damaged in {path:?}; restore the file, or seek past them"
+    )]
+    Corrupt {
+        partition: TopicPartition,
+        offsets: Range<u64>,
+        path: PathBuf,
+    },
+
+    /// The broker's own state is damaged; `repair` says what can be saved.
+    #[error("{path:?} is damaged: {reason}; restore a backup, or run `repair`")]
+    Damaged { path: PathBuf, reason: String },
+
+    /// The disk failed under this write: it may or may not be there after reopening.
+    #[error(
+        "the disk failed, so the latest writes may or may not be stored; reopen the broker to find out: {source}"
+    )]
+    OutcomeUnknown { source: Arc<io::Error> },
+
+    /// Nothing of this write was stored. Writes work again once there is room.
+    #[error(
+        "the disk that holds {dir:?} is full, so nothing was stored; free some space and try again"
+    )]
+    StorageFull { dir: PathBuf },
+
+    /// The operating system refused a file operation.
+    #[error("cannot use {path:?}: {source}")]
+    Io {
+        path: PathBuf,
+        source: Arc<io::Error>,
+    },
+}
+
+impl Error {
+    pub(crate) fn io(path: &Path, source: io::Error) -> Self {
+        match source.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::StorageFull {
+                dir: path.parent().unwrap_or(path).into(),
+            },
+            _ => Self::Io {
+                path: path.into(),
+                source: source.into(),
+            },
+        }
+    }
+
+    pub(crate) fn invalid_config(key: &str, reason: impl Into<String>) -> Self {
+        let (key, reason) = (key.into(), reason.into());
+        Self::InvalidConfig { key, reason }
+    }
+
+    pub(crate) fn damaged(path: &Path, reason: impl Into<String>) -> Self {
+        let (path, reason) = (path.into(), reason.into());
+        Self::Damaged { path, reason }
+    }
+}
+
+/// Names the file in an I/O error.
+pub(crate) trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T> At<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|source| Error::io(path, source))
+    }
+}

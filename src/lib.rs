@@ -1,0 +1,27 @@
+//! Kafka's model as a library: partitioned logs and consumer groups in a local folder.
+
+// The library reports to its caller: it never panics or prints.
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::unwrap_used,
+        clippy::expect_used,
+        clippy::panic,
+        clippy::unreachable,
+        clippy::print_stdout,
+        clippy::print_stderr
+    )
+)]
+
+// The layers. Each uses only those above it.
+mod model;
+
+mod error;
+
+mod env;
+
+pub use error::{BoxError, Error, Result};
+pub use model::{
+    Commit, Compression, Config, Durability, IntoBytes, Record, RecordId, SeekTo, TopicConfig,
+    TopicPartition, limits,
+};

@@ -1,0 +1,73 @@
+//! Settings of a whole broker. None is stored: each open may choose anew.
+
+use serde::{Deserialize, Serialize};
+
+/// What a write has survived by the time that it is acknowledged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Durability {
+    /// An acknowledged write survives a power cut.
+    #[default]
+    Synced,
+    /// An acknowledged write survives the process's death, but not a power cut: that can take
+    /// back the newest writes, never part of one. Syncs follow every 100 ms.
+    Buffered,
+}
+
+/// How to open a broker. The defaults suit most programs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[must_use]
+pub struct Config {
+    pub(crate) durability: Durability,
+    pub(crate) journal_bytes: u64,
+    pub(crate) memory_bytes: u64,
+    pub(crate) open_files: usize,
+    pub(crate) mappings: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            durability: Durability::Synced,
+            journal_bytes: 64 << 20,
+            memory_bytes: 64 << 20,
+            open_files: 96,
+            mappings: true,
+        }
+    }
+}
+
+impl Config {
+    /// Default: [`Durability::Synced`].
+    pub fn durability(mut self, durability: Durability) -> Self {
+        self.durability = durability;
+        self
+    }
+
+    /// The size that the journal may grow to. A larger one absorbs longer bursts, and takes longer
+    /// to replay after a crash. Default: 64 MiB. At least 16 KiB.
+    pub fn journal_bytes(mut self, bytes: u64) -> Self {
+        self.journal_bytes = bytes;
+        self
+    }
+
+    /// The memory for records that have yet to reach their segments, over all partitions.
+    /// Writers wait while it is used up. Default: 64 MiB. At least 4 KiB.
+    pub fn memory_bytes(mut self, bytes: u64) -> Self {
+        self.memory_bytes = bytes;
+        self
+    }
+
+    /// How many segment files to keep open. Default: 96. At least 1.
+    pub fn open_files(mut self, count: usize) -> Self {
+        self.open_files = count;
+        self
+    }
+
+    /// Whether files may be mapped into memory, which is faster. Turn it off where a file can
+    /// vanish under a running program, as on a removable or network drive: the operating system
+    /// reports that to a mapping's user with a signal. Default: on.
+    pub fn mappings(mut self, on: bool) -> Self {
+        self.mappings = on;
+        self
+    }
+}
