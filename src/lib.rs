@@ -20,7 +20,15 @@ mod error;
 
 mod env;
 
+mod group;
+
+mod consumer;
+
+mod properties;
+
+pub use consumer::{ConsumerConfig, OffsetReset};
 pub use error::{BoxError, Error, Result};
+pub use group::assignor;
 pub use model::{
     Commit, Compression, Config, Durability, IntoBytes, Record, RecordId, SeekTo, TopicConfig,
     TopicPartition, limits,

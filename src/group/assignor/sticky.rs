@@ -1,0 +1,150 @@
+//! The sticky assignors: balance first, and subject to that, owners stay.
+//!
+//! Balanced means that no partition could go to a subscriber that holds two or more fewer than its
+//! owner. With equal subscriptions the result moves as few partitions as any balanced one can.
+
+use std::collections::{BTreeMap, BinaryHeap};
+
+use super::{Assignor, Member, Roster};
+use crate::model::TopicPartition;
+
+/// Spreads partitions evenly over all topics and moves as few as it can. Eager: members still give
+/// up everything at a rebalance, and mostly get the same back.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StickyAssignor;
+
+/// Spreads partitions as [`StickyAssignor`] does, but members give up only what moves and read the
+/// rest without a break. The default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CooperativeStickyAssignor;
+
+impl Assignor for StickyAssignor {
+    fn name(&self) -> &str {
+        "sticky"
+    }
+
+    fn assign(
+        &self,
+        partition_counts: &BTreeMap<String, u32>,
+        members: &[Member],
+    ) -> BTreeMap<String, Vec<TopicPartition>> {
+        let roster = Roster::new(partition_counts, members);
+        let mut layout = Layout::new(&roster);
+        let unowned = layout.keep_owned();
+        layout.place(unowned);
+        while layout.level() {}
+        roster.by_id(layout.into_shares())
+    }
+
+    fn is_eager(&self) -> bool {
+        true
+    }
+}
+
+impl Assignor for CooperativeStickyAssignor {
+    fn name(&self) -> &str {
+        "cooperative-sticky"
+    }
+
+    fn assign(
+        &self,
+        partition_counts: &BTreeMap<String, u32>,
+        members: &[Member],
+    ) -> BTreeMap<String, Vec<TopicPartition>> {
+        StickyAssignor.assign(partition_counts, members)
+    }
+}
+
+/// A partition. Ordered by number first, so that a member sheds a part of each topic rather than
+/// the whole of one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Piece {
+    number: u32,
+    topic: usize,
+}
+
+struct Layout<'a> {
+    roster: &'a Roster<'a>,
+    /// By member. What it would miss least comes last.
+    shares: Vec<Vec<Piece>>,
+}
+
+impl<'a> Layout<'a> {
+    fn new(roster: &'a Roster<'a>) -> Self {
+        let shares = roster.empty_shares();
+        Self { roster, shares }
+    }
+
+    /// Leaves each partition with its first rightful claimant, and returns those that have none.
+    fn keep_owned(&mut self) -> Vec<Piece> {
+        let topics = &self.roster.topics;
+        let all_free = topics.iter().map(|topic| vec![true; topic.count as usize]);
+        let mut free: Vec<_> = all_free.collect();
+        for (member, share) in self.shares.iter_mut().enumerate() {
+            for owned in &self.roster.members[member].owned {
+                let number = owned.partition();
+                if let Ok(topic) = topics.binary_search_by_key(&owned.topic(), |topic| &topic.name)
+                    && topics[topic].subscribers.binary_search(&member).is_ok()
+                    && let Some(free @ true) = free[topic].get_mut(number as usize)
+                {
+                    *free = false;
+                    share.push(Piece { number, topic });
+                }
+            }
+            share.sort_unstable();
+        }
+        let unowned = free.into_iter().enumerate().flat_map(|(topic, free)| {
+            let numbers = (0..).zip(free).filter(|&(_, free)| free);
+            numbers.map(move |(number, _)| Piece { number, topic })
+        });
+        unowned.collect()
+    }
+
+    /// Places first what has the least choice.
+    fn place(&mut self, mut pieces: Vec<Piece>) {
+        pieces.sort_by_key(|piece| self.roster.topics[piece.topic].subscribers.len());
+        for piece in pieces {
+            if let Some(member) = self.poorest_subscriber(piece, |member| self.shares[member].len())
+            {
+                self.shares[member].push(piece);
+            }
+        }
+    }
+
+    /// Offers each partition once, always from whoever holds most. Returns whether any moved.
+    /// Each move lowers the sum of the squared loads, so repeating this comes to an end.
+    fn level(&mut self) -> bool {
+        let mut loads: Vec<_> = self.shares.iter().map(Vec::len).collect();
+        let mut unoffered = std::mem::replace(&mut self.shares, self.roster.empty_shares());
+        let mut richest: BinaryHeap<_> = loads.iter().copied().zip(0..).collect();
+        let mut moved = false;
+        while let Some((_, owner)) = richest.pop() {
+            let Some(piece) = unoffered[owner].pop() else {
+                continue;
+            };
+            let taker = self.poorest_subscriber(piece, |member| loads[member]);
+            let taker = taker.filter(|&taker| loads[taker] + 1 < loads[owner]);
+            moved |= taker.is_some();
+            let holder = taker.unwrap_or(owner);
+            loads[owner] -= 1;
+            loads[holder] += 1;
+            self.shares[holder].push(piece);
+            richest.push((loads[owner], owner));
+        }
+        self.shares.iter_mut().for_each(|share| share.reverse());
+        moved
+    }
+
+    fn poorest_subscriber(&self, piece: Piece, load: impl Fn(usize) -> usize) -> Option<usize> {
+        let subscribers = self.roster.topics[piece.topic].subscribers.iter();
+        subscribers.copied().min_by_key(|&member| load(member))
+    }
+
+    fn into_shares(self) -> impl Iterator<Item = Vec<TopicPartition>> {
+        self.shares.into_iter().map(|mut share| {
+            share.sort_unstable_by_key(|piece| (piece.topic, piece.number));
+            let name = |piece: Piece| self.roster.topics[piece.topic].partition(piece.number);
+            share.into_iter().map(name).collect()
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! One member, as the coordinator sees it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::group::subscription::Subscription;
+use crate::model::TopicPartition;
+
+/// Names one consumer's membership. No two consumers of a broker share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Seat(pub u64);
+
+/// What a consumer asks for when it joins.
+#[derive(Clone, Debug)]
+pub(crate) struct Application {
+    pub instance_id: Option<String>,
+    pub subscription: Subscription,
+    /// The assignors that it can run, the preferred one first.
+    pub strategies: Vec<Strategy>,
+    pub max_poll_interval: Duration,
+    pub session_timeout: Duration,
+}
+
+impl Application {
+    pub(super) fn asks_the_same(&self, other: &Self) -> bool {
+        self.subscription == other.subscription && self.strategies == other.strategies
+    }
+}
+
+/// What is known of an assignor without calling it, which may not happen under a lock.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Strategy {
+    pub name: String,
+    pub eager: bool,
+}
+
+/// What becomes of a running member whose instance id a newcomer brings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rival {
+    IsFenced,
+    Stays,
+}
+
+#[derive(Debug)]
+pub(crate) struct Member {
+    pub id: String,
+    pub terms: Application,
+    /// What it has been told that it owns.
+    pub held: BTreeSet<TopicPartition>,
+    pub(super) target: BTreeSet<TopicPartition>,
+    /// Partitions of deleted topics that it still thinks it holds.
+    pub(super) lost: Vec<TopicPartition>,
+    /// The generation that it last took partitions for, unless it has given up all since.
+    pub(super) announced: Option<u64>,
+    /// Set while a static member has no consumer.
+    pub(super) away_until: Option<Duration>,
+    /// It has overstayed its poll interval, but nobody could take its place.
+    pub(super) late: bool,
+}
+
+impl Member {
+    pub(super) fn new(seat: Seat, terms: Application) -> Self {
+        // `~` sorts after every character of an instance id: static members come first, as in Kafka.
+        let generated = || format!("~consumer-{:06}", seat.0);
+        Self {
+            id: terms.instance_id.clone().unwrap_or_else(generated),
+            terms,
+            held: BTreeSet::new(),
+            target: BTreeSet::new(),
+            lost: Vec::new(),
+            announced: None,
+            away_until: None,
+            late: false,
+        }
+    }
+
+    pub(crate) fn is_present(&self) -> bool {
+        self.away_until.is_none()
+    }
+
+    /// Whether it subscribes to the topic, or has yet to give up a part of it.
+    pub(super) fn uses(&self, topic: &str) -> bool {
+        let first_held = || self.held.range(TopicPartition::new(topic, 0)..).next();
+        self.terms.subscription.covers(topic)
+            || first_held().is_some_and(|held| held.topic() == topic)
+    }
+
+    pub(super) fn lose(&mut self, deleted: impl Fn(&str) -> bool) {
+        let lost = self.held.iter().filter(|held| deleted(held.topic()));
+        self.lost.extend(lost.cloned());
+        self.held.retain(|held| !deleted(held.topic()));
+    }
+}

@@ -1,0 +1,274 @@
+//! Who owns which partition in one group: a state machine with no locks, clock or I/O.
+//!
+//! Any change of members or topics makes the target assignment stale. The next member to ask for a
+//! [`Step`] works out a new one, and then each member converges on it in its own `poll`.
+//!
+//! A partition has at most one owner. It passes on only when that owner has released it or has been
+//! put out of the group, and each ownership has an [`Epoch`] of its own.
+
+mod expiry;
+mod member;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::subscription::Subscription;
+use crate::error::{Error, Result};
+use crate::model::TopicPartition;
+
+use member::Member;
+pub(crate) use member::{Application, Rival, Seat, Strategy};
+pub(crate) use plan::{Plan, Target};
+
+/// Tells one ownership of a partition from every other in the group.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Epoch(u64);
+
+/// What the coordinator knows of a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TopicShape {
+    /// Differs when a topic of the same name is made anew.
+    pub id: u64,
+    pub partitions: u32,
+}
+
+/// What a member must do next.
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// It is out of the group: drop everything, and join again.
+    Rejoin,
+    /// Drop these partitions, whose topic has been deleted.
+    Lose(Vec<TopicPartition>),
+    /// Run the assignor, and hand the outcome to [`Coordinator::adopt`].
+    Plan(Plan),
+    /// Finish with these partitions, then call [`Coordinator::release`].
+    Revoke(Vec<TopicPartition>),
+    /// These partitions are now its own.
+    Take(Vec<(TopicPartition, Epoch)>),
+    /// Nothing until it is nudged. It is `settled` if it holds exactly its share.
+    Rest { settled: bool },
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Coordinator {
+    members: BTreeMap<Seat, Member>,
+    /// The topics that some member subscribes to.
+    topics: BTreeMap<String, TopicShape>,
+    owners: HashMap<TopicPartition, Epoch>,
+    /// Whom the target gives each partition to.
+    heirs: HashMap<TopicPartition, Seat>,
+    /// Counts changes of members and topics.
+    version: u64,
+    /// The version that the target was made for.
+    generation: u64,
+    eager: bool,
+    planner: Option<Seat>,
+    last_epoch: Epoch,
+    nudged: Vec<Seat>,
+}
+
+impl Coordinator {
+    /// Admits a member. A static one takes over the share of its namesake, with no rebalance.
+    pub(crate) fn join(
+        &mut self,
+        seat: Seat,
+        application: Application,
+        rival: Rival,
+    ) -> Result<()> {
+        let mut member = Member::new(seat, application);
+        let namesake = self.members.iter().find(|(_, other)| other.id == member.id);
+        if rival == Rival::Stays && namesake.is_some_and(|(_, other)| other.is_present()) {
+            let what = format!("instance id {:?}", member.id);
+            return Err(Error::Fenced { what });
+        }
+        let namesake = namesake.map(|(&seat, _)| seat);
+        if self.agreed_strategy(&member, namesake).is_none() {
+            let reason = "the other members of the group use another assignor";
+            return Err(Error::invalid_config("assignor", reason));
+        }
+        let former = namesake.and_then(|seat| self.unseat(seat));
+        let same = |former: &Member| former.terms.asks_the_same(&member.terms);
+        // A plan under way names the former seat, so it must not be adopted.
+        if !former.as_ref().is_some_and(same) || self.planner.is_some() {
+            self.outdate();
+        }
+        member.target = former.map(|former| former.target).unwrap_or_default();
+        let inherited = member.target.iter().map(|share| (share.clone(), seat));
+        self.heirs.extend(inherited);
+        self.members.insert(seat, member);
+        self.nudged.push(seat);
+        Ok(())
+    }
+
+    pub(crate) fn resubscribe(&mut self, seat: Seat, subscription: Subscription) {
+        if let Some(member) = self.members.get_mut(&seat)
+            && member.terms.subscription != subscription
+        {
+            member.terms.subscription = subscription;
+            self.outdate();
+        }
+    }
+
+    /// Takes a member out at once.
+    pub(crate) fn remove(&mut self, seat: Seat) {
+        if self.unseat(seat).is_some() {
+            self.outdate();
+        }
+    }
+
+    /// A member's consumer has gone. A static member's share waits for it; any other is removed.
+    pub(crate) fn disconnect(&mut self, seat: Seat, now: Duration) {
+        match self.members.get_mut(&seat) {
+            Some(member) if member.terms.instance_id.is_some() => {
+                member.away_until = Some(now.saturating_add(member.terms.session_timeout));
+                self.vacate(seat);
+            }
+            _ => self.remove(seat),
+        }
+    }
+
+    /// Learns which topics exist. Call it after any change of topics or subscriptions.
+    pub(crate) fn observe<'a>(&mut self, all: impl Iterator<Item = (&'a str, TopicShape)>) {
+        let all: BTreeMap<_, _> = all.collect();
+        let deleted = |name: &str| {
+            let id = |shape: &TopicShape| shape.id;
+            all.get(name).map(id) != self.topics.get(name).map(id)
+        };
+        if self.topics.keys().any(|name| deleted(name)) {
+            self.owners.retain(|held, _| !deleted(held.topic()));
+            for member in self.members.values_mut() {
+                member.lose(deleted);
+            }
+        }
+        // A topic that is still held stays known, so that its deletion is noticed.
+        let in_use = |name| self.members.values().any(|member| member.uses(name));
+        let used = all.into_iter().filter(|&(name, _)| in_use(name));
+        let topics: BTreeMap<_, _> = used.map(|(name, shape)| (name.to_owned(), shape)).collect();
+        let former = mem::replace(&mut self.topics, topics);
+        let changed = |(name, shape)| former.get(name) != Some(shape);
+        let gone = |name: &String| !self.topics.contains_key(name) && self.matters(name);
+        if self.topics.iter().any(changed) || former.keys().any(gone) {
+            self.outdate();
+        }
+    }
+
+    /// Whether the loss of this topic is news to some member.
+    fn matters(&self, topic: &str) -> bool {
+        let mut members = self.members.values();
+        members.any(|member| member.terms.subscription.covers(topic) || !member.lost.is_empty())
+    }
+
+    pub(crate) fn next_step(&mut self, seat: Seat) -> Step {
+        let Some(member) = self.members.get_mut(&seat) else {
+            return Step::Rejoin;
+        };
+        if !member.lost.is_empty() {
+            return Step::Lose(mem::take(&mut member.lost));
+        }
+        if self.generation != self.version {
+            return self
+                .plan(seat)
+                .map_or(Step::Rest { settled: false }, Step::Plan);
+        }
+        let rebalanced = member.announced != Some(self.generation);
+        if self.eager && rebalanced && (member.announced.is_some() || !member.held.is_empty()) {
+            member.announced = None;
+            return Step::Revoke(member.held.iter().cloned().collect());
+        }
+        let leaving: Vec<_> = member.held.difference(&member.target).cloned().collect();
+        if !leaving.is_empty() {
+            return Step::Revoke(leaving);
+        }
+        let due = member.target.difference(&member.held).cloned();
+        let (free, awaited): (Vec<_>, Vec<_>) = due.partition(|due| !self.owners.contains_key(due));
+        let settled = awaited.is_empty();
+        if (self.eager && !settled) || (free.is_empty() && !rebalanced) {
+            return Step::Rest { settled };
+        }
+        member.announced = Some(self.generation);
+        member.held.extend(free.iter().cloned());
+        self.last_epoch.0 += 1;
+        let taken = free.into_iter().map(|free| (free, self.last_epoch));
+        let taken: Vec<_> = taken.collect();
+        self.owners.extend(taken.iter().cloned());
+        Step::Take(taken)
+    }
+
+    /// The member has finished with these partitions, so their heirs may have them.
+    pub(crate) fn release(&mut self, seat: Seat, partitions: &[TopicPartition]) {
+        let Some(member) = self.members.get_mut(&seat) else {
+            return;
+        };
+        for partition in partitions {
+            if member.held.remove(partition) {
+                self.owners.remove(partition);
+                self.nudged.extend(self.heirs.get(partition));
+            }
+        }
+    }
+
+    /// Whether a commit may be made for this partition: by its owner of that epoch or, with no
+    /// epoch, by an outsider.
+    pub(crate) fn admits(&self, partition: &TopicPartition, epoch: Option<Epoch>) -> bool {
+        self.owners.get(partition).copied() == epoch
+            && (epoch.is_some() || !self.heirs.contains_key(partition))
+    }
+
+    /// The members that have something new to ask [`next_step`](Self::next_step) about.
+    pub(crate) fn take_nudged(&mut self) -> Vec<Seat> {
+        let mut nudged = mem::take(&mut self.nudged);
+        nudged.sort_unstable();
+        nudged.dedup();
+        nudged
+    }
+
+    pub(crate) fn members(&self) -> impl Iterator<Item = (Seat, &Member)> {
+        self.members.iter().map(|(&seat, member)| (seat, member))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// Whether every member that is present holds exactly its share.
+    pub(crate) fn is_settled(&self) -> bool {
+        let mut present = self.members.values().filter(|member| member.is_present());
+        present.all(|member| member.announced == Some(self.version) && member.held == member.target)
+    }
+
+    fn outdate(&mut self) {
+        self.nudge_all();
+        self.version += 1;
+    }
+
+    fn nudge_all(&mut self) {
+        self.nudged.extend(self.members.keys());
+    }
+
+    /// Frees all that a member holds, and relieves it of planning.
+    fn vacate(&mut self, seat: Seat) {
+        let held = self
+            .members
+            .get(&seat)
+            .into_iter()
+            .flat_map(|member| &member.held);
+        self.release(seat, &held.cloned().collect::<Vec<_>>());
+        if self.planner.take_if(|planner| *planner == seat).is_some() {
+            self.nudge_all();
+        }
+    }
+
+    fn unseat(&mut self, seat: Seat) -> Option<Member> {
+        self.vacate(seat);
+        let member = self.members.remove(&seat)?;
+        self.heirs.retain(|_, heir| *heir != seat);
+        self.nudged.push(seat);
+        Some(member)
+    }
+}

@@ -1,0 +1,149 @@
+//! Making a new target. An assignor may be the user's code, so it runs on a copy of the group's
+//! state, outside any lock, and its result is checked before anything depends on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::HashMap;
+
+use super::{Coordinator, Member, Seat, Strategy};
+use crate::error::{Error, Result};
+use crate::group::assignor::{self, Assignor};
+use crate::model::TopicPartition;
+
+/// All that an assignor needs to know.
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub strategy: Strategy,
+    version: u64,
+    partition_counts: BTreeMap<String, u32>,
+    /// Sorted by id, as are each one's topics.
+    members: Vec<assignor::Member>,
+    seats: Vec<Seat>,
+}
+
+/// An assignment that gives each partition to exactly one of its subscribers.
+#[derive(Debug)]
+pub(crate) struct Target {
+    version: u64,
+    eager: bool,
+    shares: HashMap<Seat, BTreeSet<TopicPartition>>,
+    heirs: HashMap<TopicPartition, Seat>,
+}
+
+impl Plan {
+    pub(crate) fn run(&self, assignor: &dyn Assignor) -> Result<Target> {
+        let shares = assignor.assign(&self.partition_counts, &self.members);
+        self.check(shares).map_err(|fault| {
+            Error::invalid_config("assignor", format!("{:?} gave {fault}", self.strategy.name))
+        })
+    }
+
+    fn check(&self, shares: BTreeMap<String, Vec<TopicPartition>>) -> Result<Target, String> {
+        let mut target = Target {
+            version: self.version,
+            eager: self.strategy.eager,
+            shares: HashMap::default(),
+            heirs: HashMap::default(),
+        };
+        for (id, share) in shares {
+            let place = self.members.binary_search_by_key(&&id, |member| &member.id);
+            let place = place.map_err(|_| format!("a share to {id:?}, which is no member"))?;
+            let (topics, seat) = (&self.members[place].topics, self.seats[place]);
+            for partition in &share {
+                let count = self.partition_counts.get(partition.topic());
+                if count.is_none_or(|&count| partition.partition() >= count) {
+                    return Err(format!("out {partition}, which it was not asked to assign"));
+                }
+                if topics
+                    .binary_search_by_key(&partition.topic(), |topic| topic)
+                    .is_err()
+                {
+                    return Err(format!(
+                        "{partition} to {id:?}, which does not subscribe to it"
+                    ));
+                }
+                if target.heirs.insert(partition.clone(), seat).is_some() {
+                    return Err(format!("out {partition} twice"));
+                }
+            }
+            target.shares.insert(seat, share.into_iter().collect());
+        }
+        let all: usize = self.partition_counts.values().map(|&n| n as usize).sum();
+        match all - target.heirs.len() {
+            0 => Ok(target),
+            left => Err(format!("{left} of {all} partitions to nobody")),
+        }
+    }
+}
+
+impl Coordinator {
+    /// Makes this member the planner, unless another is at work.
+    pub(super) fn plan(&mut self, seat: Seat) -> Option<Plan> {
+        if self.planner.is_some_and(|planner| planner != seat) {
+            return None;
+        }
+        let eldest = self.members.values().find(|member| member.is_present())?;
+        let strategy = self.agreed_strategy(eldest, None)?.clone();
+        let mut members: Vec<_> = self.members().collect();
+        members.sort_unstable_by_key(|(_, member)| &member.id);
+        let describe = |(seat, member)| (seat, self.describe(member));
+        let (seats, members): (_, Vec<_>) = members.into_iter().map(describe).unzip();
+        let wanted = |name| {
+            let mut members = members.iter();
+            members.any(|member| member.topics.binary_search(name).is_ok())
+        };
+        let topics = self.topics.iter().filter(|(name, _)| wanted(*name));
+        let counts = topics.map(|(name, shape)| (name.clone(), shape.partitions));
+        let partition_counts = counts.collect();
+        self.planner = Some(seat);
+        Some(Plan {
+            strategy,
+            version: self.version,
+            partition_counts,
+            members,
+            seats,
+        })
+    }
+
+    fn describe(&self, member: &Member) -> assignor::Member {
+        let subscribed = |name: &&String| member.terms.subscription.covers(name);
+        let exists = |owned: &&TopicPartition| {
+            let shape = self.topics.get(owned.topic());
+            shape.is_some_and(|shape| owned.partition() < shape.partitions)
+        };
+        assignor::Member {
+            id: member.id.clone(),
+            topics: self.topics.keys().filter(subscribed).cloned().collect(),
+            owned: member.target.iter().filter(exists).cloned().collect(),
+        }
+    }
+
+    /// Ends this member's planning. A target that events have overtaken is dropped.
+    pub(crate) fn adopt(&mut self, seat: Seat, target: Option<Target>) {
+        if self.planner.take_if(|planner| *planner == seat).is_none() {
+            return;
+        }
+        self.nudge_all();
+        let current = |target: &Target| target.version == self.version;
+        if let Some(mut target) = target.filter(current) {
+            for (seat, member) in &mut self.members {
+                member.target = target.shares.remove(seat).unwrap_or_default();
+            }
+            (self.generation, self.eager) = (target.version, target.eager);
+            self.heirs = target.heirs;
+        }
+    }
+
+    /// The first of this member's assignors that all others who are present can run too.
+    pub(super) fn agreed_strategy<'a>(
+        &self,
+        member: &'a Member,
+        except: Option<Seat>,
+    ) -> Option<&'a Strategy> {
+        member.terms.strategies.iter().find(|strategy| {
+            self.members()
+                .filter(|&(seat, other)| other.is_present() && Some(seat) != except)
+                .all(|(_, other)| other.terms.strategies.contains(strategy))
+        })
+    }
+}
