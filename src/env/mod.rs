@@ -5,6 +5,8 @@
 
 mod disk;
 mod real;
+#[cfg(feature = "testing")]
+pub(crate) mod sim;
 pub(crate) mod sync;
 
 use std::io;

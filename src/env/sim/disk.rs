@@ -1,0 +1,188 @@
+//! One process's view of the folders. Once it has crashed, its calls fail and change nothing.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::faults::{Crash, Operation, Verdict};
+use super::file::{Hold, SimFile, SimLock};
+use super::tree::{FileId, Node};
+use super::volume::{Use, Volume};
+use crate::env::{Access, Disk, File, FolderLock};
+
+#[derive(Clone)]
+pub(super) struct Process {
+    volume: Arc<Mutex<Volume>>,
+    incarnation: u64,
+}
+
+impl Process {
+    pub(super) fn start(volume: &Arc<Mutex<Volume>>) -> Self {
+        let mut locked = volume.lock();
+        locked.crashed_in = None;
+        Self {
+            volume: Arc::clone(volume),
+            incarnation: locked.incarnation,
+        }
+    }
+
+    pub(super) fn volume(&self) -> io::Result<MutexGuard<'_, Volume>> {
+        let volume = self.volume.lock();
+        let alive = volume.incarnation == self.incarnation;
+        alive.then_some(volume).ok_or_else(crashed)
+    }
+}
+
+fn crashed() -> io::Error {
+    io::Error::other("the simulated process has crashed")
+}
+
+impl Volume {
+    pub(super) fn judge(&mut self, operation: Operation) -> Verdict {
+        self.faults.judge(operation, &mut self.counts)
+    }
+
+    /// Carries out a verdict on the call that `verb` and `path` describe.
+    pub(super) fn enforce(&mut self, verdict: Verdict, verb: &str, path: &Path) -> io::Result<()> {
+        match verdict {
+            Verdict::Proceed => Ok(()),
+            Verdict::Fail => Err(io::Error::other(format!("simulated failure to {verb}"))),
+            Verdict::Crash => {
+                self.crash(Crash::Process);
+                self.crashed_in = Some(format!("{verb} {}", path.display()));
+                Err(crashed())
+            }
+        }
+    }
+
+    /// Counts a call that either happens or does not.
+    pub(super) fn admit(
+        &mut self,
+        operation: Operation,
+        verb: &str,
+        path: &Path,
+    ) -> io::Result<()> {
+        let verdict = self.judge(operation);
+        self.enforce(verdict, verb, path)
+    }
+
+    fn admit_creation(&mut self, path: &Path) -> io::Result<()> {
+        self.admit(Operation::Metadata, "create", path)?;
+        match self.bytes_free() {
+            0 => Err(ErrorKind::StorageFull.into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn open(&mut self, path: &Path, access: Access) -> io::Result<FileId> {
+        match self.tree.entry(path)? {
+            (_, Some(node)) => node.file(),
+            (entry, None) if access == Access::Create => {
+                self.admit_creation(path)?;
+                Ok(self.create_file(entry))
+            }
+            _ => Err(ErrorKind::NotFound.into()),
+        }
+    }
+
+    fn check_movable(&mut self, node: Node) -> io::Result<()> {
+        match node {
+            Node::File(id) if self.windows_rules && !self.inode(id)?.uses.is_empty() => {
+                let reason = "the file is in use";
+                Err(io::Error::new(ErrorKind::PermissionDenied, reason))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_removable(&mut self, node: Node, as_folder: bool) -> io::Result<()> {
+        if !as_folder {
+            node.file()?;
+        } else if self.tree.children(node.folder()?).next().is_some() {
+            return Err(ErrorKind::DirectoryNotEmpty.into());
+        }
+        self.check_movable(node)
+    }
+
+    fn unlink(&mut self, path: &Path, as_folder: bool) -> io::Result<()> {
+        let (entry, node) = self.tree.entry(path)?;
+        self.check_removable(node.ok_or(ErrorKind::NotFound)?, as_folder)?;
+        self.admit(Operation::Metadata, "remove", path)?;
+        self.relink(vec![(entry, None)], node);
+        Ok(())
+    }
+}
+
+impl Disk for Process {
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        let mut volume = self.volume()?;
+        if let Ok(node) = volume.tree.find(path) {
+            return node.folder().map(drop);
+        }
+        let (entry, _) = volume.tree.entry(path)?;
+        volume.admit_creation(path)?;
+        volume.create_folder(entry);
+        Ok(())
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let mut volume = self.volume()?;
+        let folder = volume.tree.find(dir)?.folder()?;
+        volume.admit(Operation::Read, "list", dir)?;
+        let names = volume.tree.children(folder).map(|(name, _)| name.clone());
+        Ok(names.collect())
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn File>> {
+        let mut volume = self.volume()?;
+        let id = volume.open(path, access)?;
+        let hold = Hold::new(self, &mut volume, id, path.into(), Use::Open)?;
+        Ok(Arc::new(SimFile { hold, access }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut volume = self.volume()?;
+        let ((source, node), (target, replaced)) =
+            (volume.tree.entry(from)?, volume.tree.entry(to)?);
+        let moved = node.ok_or(ErrorKind::NotFound)?;
+        if source == target {
+            return Ok(());
+        }
+        volume.check_movable(moved)?;
+        if let Some(replaced) = replaced {
+            volume.check_removable(replaced, moved.folder().is_ok())?;
+        }
+        volume.admit(Operation::Metadata, "rename", from)?;
+        volume.relink(vec![(source, None), (target, node)], replaced);
+        Ok(())
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        self.volume()?.unlink(path, false)
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        self.volume()?.unlink(path, true)
+    }
+
+    fn sync_dir(&self, path: &Path) -> io::Result<()> {
+        let mut volume = self.volume()?;
+        let folder = volume.tree.find(path)?.folder()?;
+        volume.admit(Operation::Sync, "sync", path)?;
+        let gone = volume.tree.sync_folder(folder);
+        volume.forget(gone);
+        Ok(())
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn FolderLock>>> {
+        let mut volume = self.volume()?;
+        let id = volume.open(path, Access::Create)?;
+        if volume.inode(id)?.uses.contains(&Use::Locked) {
+            return Ok(None);
+        }
+        let hold = Hold::new(self, &mut volume, id, path.into(), Use::Locked)?;
+        Ok(Some(Box::new(SimLock(Mutex::new(Some(hold))))))
+    }
+}

@@ -1,0 +1,95 @@
+//! A simulated disk and a manual clock, with no threads: the same seed gives the same run.
+//!
+//! The disk keeps only the promises that [`Disk`] and [`File`](super::File) state, and breaks every
+//! other hope that it can. From the bottom up: [`pages`] holds bytes, [`content`] and [`tree`] know
+//! which bytes and names are durable, [`volume`] joins them into a file system, [`faults`] decides
+//! which call fails, and [`disk`] and [`file`](mod@file) are one process's view of it all.
+
+mod clock;
+mod content;
+mod disk;
+mod faults;
+mod file;
+mod pages;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod volume;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+
+use super::{Disk, Env, Task, Worker};
+use clock::Clock;
+pub use faults::{Crash, DiskCounts, Operation};
+pub(crate) use volume::Volume;
+
+/// What outlives any one process.
+pub(crate) struct World {
+    pub(crate) volume: Arc<Mutex<Volume>>,
+    pub(crate) clock: Arc<Clock>,
+    /// Apart from the volume's own chance, so that a copy with a new seed repeats no number.
+    random: Mutex<Rng>,
+}
+
+impl World {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self {
+            volume: Arc::new(Mutex::new(Volume::new(seed))),
+            clock: Arc::default(),
+            random: Mutex::new(Rng::with_seed(!seed)),
+        }
+    }
+
+    /// A copy in which no process runs, with what is unsynced still unsynced.
+    pub(crate) fn fork(&self, seed: u64) -> Self {
+        Self {
+            volume: Arc::new(Mutex::new(self.volume.lock().fork(seed))),
+            clock: Arc::new(self.clock.fork()),
+            random: Mutex::new(self.random.lock().clone()),
+        }
+    }
+
+    /// The surroundings of a process that lives until the next crash.
+    pub(crate) fn start_process(self: &Arc<Self>) -> Arc<dyn Env> {
+        Arc::new(SimEnv {
+            disk: disk::Process::start(&self.volume),
+            world: Arc::clone(self),
+        })
+    }
+}
+
+struct SimEnv {
+    world: Arc<World>,
+    disk: disk::Process,
+}
+
+impl Env for SimEnv {
+    fn disk(&self) -> &dyn Disk {
+        &self.disk
+    }
+
+    fn wall_millis(&self) -> i64 {
+        self.world.clock.wall_millis()
+    }
+
+    fn monotonic(&self) -> Duration {
+        self.world.clock.monotonic()
+    }
+
+    fn random(&self) -> u64 {
+        self.world.random.lock().u64(..)
+    }
+
+    fn has_threads(&self) -> bool {
+        false
+    }
+
+    fn worker(&self, name: &'static str, task: Task) -> io::Result<Arc<dyn Worker>> {
+        Ok(self.world.clock.worker(name, task))
+    }
+}

@@ -1,0 +1,200 @@
+//! The folders: the names that a process sees, and those that are durable.
+//!
+//! Changes reach the disk whole but in any order, except that those to one name keep theirs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::mem;
+use std::path::{Component, Path, PathBuf};
+
+use fastrand::Rng;
+
+use super::content::{Fate, fates};
+
+pub(super) type FileId = u64;
+pub(super) type FolderId = u64;
+type ChangeId = u64;
+
+const ROOT: FolderId = 0;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Node {
+    File(FileId),
+    Folder(FolderId),
+}
+
+/// A name in a folder, whether or not anything has it.
+#[derive(Clone, PartialEq)]
+pub(super) struct Entry {
+    folder: FolderId,
+    name: String,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Tree {
+    folders: BTreeMap<FolderId, Folder>,
+    unsynced: BTreeMap<ChangeId, Change>,
+    last_id: u64,
+}
+
+#[derive(Clone, Default)]
+struct Folder {
+    cached: BTreeMap<String, Node>,
+    durable: BTreeMap<String, Node>,
+    /// Each name's last change since the folder was synced.
+    changed: BTreeMap<String, ChangeId>,
+}
+
+#[derive(Clone)]
+struct Change {
+    edits: Vec<(Entry, Option<Node>)>,
+    follows: Vec<ChangeId>,
+    /// What lost its name.
+    unlinked: Option<Node>,
+}
+
+impl Tree {
+    pub(super) fn new_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// What has this path. Every path starts at the root.
+    pub(super) fn find(&self, path: &Path) -> io::Result<Node> {
+        let mut node = Node::Folder(ROOT);
+        for component in path.components() {
+            if let Component::Normal(name) = component {
+                let child = self.child(node.folder()?, &name.to_string_lossy());
+                node = child.ok_or(ErrorKind::NotFound)?;
+            }
+        }
+        Ok(node)
+    }
+
+    /// The path's place in its folder, and what is there.
+    pub(super) fn entry(&self, path: &Path) -> io::Result<(Entry, Option<Node>)> {
+        let (parent, name) =
+            (path.parent().zip(path.file_name())).ok_or(ErrorKind::InvalidInput)?;
+        let (folder, name) = (
+            self.find(parent)?.folder()?,
+            name.to_string_lossy().into_owned(),
+        );
+        let node = self.child(folder, &name);
+        Ok((Entry { folder, name }, node))
+    }
+
+    fn child(&self, folder: FolderId, name: &str) -> Option<Node> {
+        self.folders.get(&folder)?.cached.get(name).copied()
+    }
+
+    pub(super) fn children(&self, folder: FolderId) -> impl Iterator<Item = (&String, &Node)> {
+        (self.folders.get(&folder).into_iter()).flat_map(|folder| &folder.cached)
+    }
+
+    /// Everything below the root, in no order.
+    pub(super) fn walk(&self) -> Vec<(PathBuf, Node)> {
+        let (mut found, mut folders) = (Vec::new(), vec![(PathBuf::from("/"), ROOT)]);
+        while let Some((path, folder)) = folders.pop() {
+            for (name, node) in self.children(folder) {
+                found.push((path.join(name), *node));
+                folders.extend(node.folder().map(|folder| (path.join(name), folder)));
+            }
+        }
+        found
+    }
+
+    /// Gives each entry its node, or none, in one step.
+    pub(super) fn change(&mut self, edits: Vec<(Entry, Option<Node>)>, unlinked: Option<Node>) {
+        let (id, mut follows) = (self.new_id(), Vec::new());
+        for (entry, node) in &edits {
+            let folder = self.folders.entry(entry.folder).or_default();
+            follows.extend(folder.changed.insert(entry.name.clone(), id));
+            set(&mut folder.cached, entry.name.clone(), *node);
+        }
+        let change = Change {
+            edits,
+            follows,
+            unlinked,
+        };
+        self.unsynced.insert(id, change);
+    }
+
+    /// Makes a folder's names durable. Returns the files that no power cut can now bring back.
+    pub(super) fn sync_folder(&mut self, folder: FolderId) -> Vec<FileId> {
+        let changed = mem::take(&mut self.folders.entry(folder).or_default().changed);
+        self.write_back(changed.into_values().collect())
+    }
+
+    /// As [`Self::sync_folder`], for one name.
+    pub(super) fn sync_entry(&mut self, entry: &Entry) -> Vec<FileId> {
+        let folder = self.folders.entry(entry.folder).or_default();
+        let last = folder.changed.remove(&entry.name);
+        self.write_back(last.into_iter().collect())
+    }
+
+    /// Lets chance decide what else reaches the disk as the power goes.
+    pub(super) fn write_back_at_random(&mut self, rng: &mut Rng) {
+        let changes = self.unsynced.keys().zip(fates(self.unsynced.len(), rng));
+        let kept = changes.filter(|(_, fate)| matches!(fate, Fate::Kept));
+        self.write_back(kept.map(|(id, _)| *id).collect());
+    }
+
+    fn write_back(&mut self, mut wanted: Vec<ChangeId>) -> Vec<FileId> {
+        let mut changes = BTreeMap::new();
+        while let Some(id) = wanted.pop() {
+            if let Some(change) = self.unsynced.remove(&id) {
+                wanted.extend(&change.follows);
+                changes.insert(id, change);
+            }
+        }
+        let mut gone = Vec::new();
+        for change in changes.into_values() {
+            for (entry, node) in change.edits {
+                let folder = self.folders.entry(entry.folder).or_default();
+                set(&mut folder.durable, entry.name, node);
+            }
+            gone.extend(change.unlinked.and_then(|node| node.file().ok()));
+        }
+        gone
+    }
+
+    /// Goes back to the durable names, and returns all that they reach.
+    pub(super) fn drop_cache(&mut self) -> BTreeSet<Node> {
+        self.unsynced.clear();
+        let (mut reached, mut folders) = (BTreeSet::new(), vec![ROOT]);
+        let mut old = mem::take(&mut self.folders);
+        while let Some(id) = folders.pop() {
+            let mut folder = old.remove(&id).unwrap_or_default();
+            if !mem::take(&mut folder.changed).is_empty() {
+                folder.cached = folder.durable.clone();
+            }
+            reached.extend(folder.cached.values());
+            folders.extend(folder.cached.values().filter_map(|node| node.folder().ok()));
+            self.folders.insert(id, folder);
+        }
+        reached
+    }
+}
+
+impl Node {
+    pub(super) fn file(self) -> io::Result<FileId> {
+        match self {
+            Self::File(id) => Ok(id),
+            Self::Folder(_) => Err(ErrorKind::IsADirectory.into()),
+        }
+    }
+
+    pub(super) fn folder(self) -> io::Result<FolderId> {
+        match self {
+            Self::Folder(id) => Ok(id),
+            Self::File(_) => Err(ErrorKind::NotADirectory.into()),
+        }
+    }
+}
+
+fn set(names: &mut BTreeMap<String, Node>, name: String, node: Option<Node>) {
+    match node {
+        Some(node) => names.insert(name, node),
+        None => names.remove(&name),
+    };
+}
