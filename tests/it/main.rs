@@ -1,4 +1,6 @@
 //! The integration tests: one binary, with a file for each behaviour.
 
+mod support;
+
 mod assignors;
 mod properties;
