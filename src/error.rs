@@ -157,6 +157,12 @@ pub enum Error {
     )]
     OutcomeUnknown { source: Arc<io::Error> },
 
+    /// An earlier sync failed, so the broker takes no more writes. Reads go on.
+    #[error(
+        "the disk failed earlier, so nothing was stored; reopen the broker to write again: {source}"
+    )]
+    Halted { source: Arc<io::Error> },
+
     /// Nothing of this write was stored. Writes work again once there is room.
     #[error(
         "the disk that holds {dir:?} is full, so nothing was stored; free some space and try again"

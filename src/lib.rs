@@ -20,16 +20,30 @@ mod error;
 
 mod env;
 
+mod format;
+
+mod message;
+
+mod storage;
+
 mod group;
+
+mod producer;
 
 mod consumer;
 
 mod properties;
 
+mod broker;
+
+pub use broker::{Broker, PartitionDescription, Stats, TopicDescription};
 pub use consumer::{ConsumerConfig, OffsetReset};
 pub use error::{BoxError, Error, Result};
 pub use group::assignor;
+pub use message::{IntoIter, Iter, Message, Messages, OwnedMessage};
 pub use model::{
     Commit, Compression, Config, Durability, IntoBytes, Record, RecordId, SeekTo, TopicConfig,
     TopicPartition, limits,
 };
+pub use producer::{Partitioner, Producer};
+pub use storage::{Receipt, Recovery};

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use disk::{Access, Disk, File, FolderLock, Mapping, WritableMapping};
-pub(crate) use real::RealEnv;
+pub(crate) use real::{RealEnv, TemporaryFolder};
 
 /// Everything that the broker needs from outside.
 pub(crate) trait Env: Send + Sync {

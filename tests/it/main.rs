@@ -3,4 +3,5 @@
 mod support;
 
 mod assignors;
+mod producing;
 mod properties;

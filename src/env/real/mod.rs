@@ -2,12 +2,15 @@
 
 mod disk;
 mod mapping;
+mod temporary;
 mod worker;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+pub(crate) use temporary::TemporaryFolder;
 
 use super::{Disk, Env, Task, Worker};
 

@@ -1,0 +1,122 @@
+//! The front: opens a folder, and makes the handles that work in it.
+
+mod reading;
+mod stats;
+mod topics;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use stats::Stats;
+pub use topics::{PartitionDescription, TopicDescription};
+
+use crate::env::{Env, RealEnv, TemporaryFolder};
+use crate::error::{At, Result};
+use crate::model::Config;
+use crate::producer::{Partitioner, Producer};
+use crate::storage::{Recovery, Store};
+
+/// Owns one data folder. Clones share it, on any threads.
+///
+/// It closes on [`close`](Self::close), or when the last clone and the last handle made from it are
+/// dropped.
+#[derive(Clone)]
+pub struct Broker {
+    pub(crate) store: Store,
+}
+
+impl Broker {
+    /// Creates the folder if needed, locks it, and recovers from any crash.
+    ///
+    /// # Errors
+    ///
+    /// [`Locked`](crate::Error::Locked) if another broker has the folder,
+    /// [`UnsupportedFormat`](crate::Error::UnsupportedFormat) if a newer release wrote it,
+    /// [`Damaged`](crate::Error::Damaged) if its journal or checkpoint is, and
+    /// [`Io`](crate::Error::Io) if the path is a file or cannot be written.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(dir, Config::default())
+    }
+
+    /// As [`open`](Self::open), with other settings.
+    ///
+    /// # Errors
+    ///
+    /// Also [`InvalidConfig`](crate::Error::InvalidConfig).
+    pub fn open_with(dir: impl AsRef<Path>, config: Config) -> Result<Self> {
+        // Files are opened as they are needed, and the working directory may change meanwhile.
+        let dir = std::path::absolute(&dir).at(dir.as_ref())?;
+        Self::open_in(RealEnv::shared(), &dir, config)
+    }
+
+    /// A broker in a fresh temporary folder, which goes away when it closes.
+    ///
+    /// # Errors
+    ///
+    /// [`Io`](crate::Error::Io) if the system's temporary folder cannot be written.
+    pub fn temporary() -> Result<Self> {
+        let folder = TemporaryFolder::new().at(&std::env::temp_dir())?;
+        let broker = Self::open(folder.path())?;
+        broker.store.remove_on_close(folder);
+        Ok(broker)
+    }
+
+    pub(crate) fn open_in(env: Arc<dyn Env>, dir: &Path, config: Config) -> Result<Self> {
+        Self::over(Store::open(env, dir, config)?)
+    }
+
+    /// Adds the layers above storage.
+    fn over(store: Store) -> Result<Self> {
+        Ok(Self { store })
+    }
+
+    /// The data folder.
+    pub fn dir(&self) -> &Path {
+        &self.store.volume.layout.root
+    }
+
+    /// What opening the folder had to do.
+    pub fn recovery(&self) -> &Recovery {
+        self.store.recovery.get_or_init(Recovery::default)
+    }
+
+    /// Returns once every write accepted so far would survive a power cut, in either mode.
+    ///
+    /// # Errors
+    ///
+    /// [`OutcomeUnknown`](crate::Error::OutcomeUnknown) if the disk failed under any of them.
+    pub fn flush(&self) -> Result<()> {
+        self.store.check_open()?;
+        self.store.flush()
+    }
+
+    /// Makes every accepted write durable, wakes blocked handles with
+    /// [`Closed`](crate::Error::Closed), stops the threads and unlocks the folder, even while other
+    /// handles live. Closing again does nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for [`flush`](Self::flush). The broker is closed all the same.
+    pub fn close(&self) -> Result<()> {
+        self.store.close()
+    }
+
+    /// A handle that sends records.
+    pub fn producer(&self) -> Producer {
+        Producer::new(self.store.clone(), None)
+    }
+
+    /// A producer that asks `partitioner` where each record goes.
+    pub fn producer_with(&self, partitioner: impl Partitioner) -> Producer {
+        Producer::new(self.store.clone(), Some(Arc::new(partitioner)))
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker")
+            .field("dir", &self.dir())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,128 @@
+//! The changes in one journal frame, which take effect together or not at all.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::checkpoint::SegmentMeta;
+use super::run::{Run, Span};
+use super::wire::{Put, Reader};
+use super::{PartitionId, TopicId, binary};
+use crate::error::BoxError;
+use crate::model::TopicConfig;
+
+const APPEND: u8 = 0;
+const STEP: u8 = 1;
+
+/// The most bytes that an append takes beyond its run.
+pub(crate) const APPEND_OVERHEAD_BYTES: usize = 88;
+
+/// The most bytes that the frame's time takes.
+pub(crate) const TIME_BYTES: usize = 10;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Change<'a> {
+    /// Records for a partition's tail.
+    Append(PartitionId, Run, &'a [u8]),
+    Step(Step),
+}
+
+/// A change to anything but a tail.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Step {
+    /// Records went straight to the partition's segments, behind all of its tail. Lists each
+    /// segment that has grown since the journal or a checkpoint last described it.
+    Extend {
+        partition: PartitionId,
+        segments: Vec<SegmentMeta>,
+    },
+    Create {
+        topic: TopicId,
+        name: String,
+        config: TopicConfig,
+    },
+    Alter {
+        topic: TopicId,
+        config: TopicConfig,
+    },
+    Delete {
+        topic: TopicId,
+    },
+    /// Deletes the records below `start`.
+    Trim {
+        partition: PartitionId,
+        start: u64,
+    },
+    /// Replaces the segments whose base lies in `bases`.
+    Swap {
+        partition: PartitionId,
+        bases: Range<u64>,
+        segments: Vec<SegmentMeta>,
+    },
+}
+
+/// Starts a frame's changes with the wall clock's time.
+#[inline]
+pub(crate) fn encode_time(now: i64, out: &mut Vec<u8>) {
+    out.put_signed(now);
+}
+
+#[inline]
+pub(crate) fn encode_append(id: PartitionId, run: &Run, bytes: &[u8], now: i64, out: &mut Vec<u8>) {
+    let span = &run.span;
+    out.push(APPEND);
+    out.put_varint(id.topic.0);
+    out.put_varint(id.index.into());
+    out.put_varint(span.offset);
+    out.put_varint(span.end - span.offset);
+    out.put_varint(span.count.into());
+    out.put_signed(span.time.wrapping_sub(now));
+    out.put_signed(span.max_time.wrapping_sub(now));
+    out.put_signed(run.last_time.wrapping_sub(now));
+    out.put_counted(bytes);
+}
+
+pub(crate) fn encode_step(step: &Step, out: &mut Vec<u8>) -> Result<(), BoxError> {
+    let mut bytes = Vec::new();
+    binary::encode(step, &mut bytes)?;
+    out.push(STEP);
+    out.put_counted(&bytes);
+    Ok(())
+}
+
+/// The time at which the frame was made, and its changes.
+pub(crate) fn decode(bytes: &[u8]) -> Option<(i64, Vec<Change<'_>>)> {
+    let mut reader = Reader(bytes);
+    let now = reader.signed()?;
+    let mut changes = Vec::new();
+    while let Some(tag) = reader.byte() {
+        changes.push(match tag {
+            APPEND => decode_append(&mut reader, now)?,
+            STEP => Change::Step(binary::decode(reader.counted()?).ok()?),
+            _ => return None,
+        });
+    }
+    Some((now, changes))
+}
+
+fn decode_append<'a>(reader: &mut Reader<'a>, now: i64) -> Option<Change<'a>> {
+    let id = PartitionId {
+        topic: TopicId(reader.varint()?),
+        index: reader.varint()?.try_into().ok()?,
+    };
+    let offset = reader.varint()?;
+    let span = Span {
+        offset,
+        end: offset.checked_add(reader.varint()?)?,
+        count: reader.varint()?.try_into().ok()?,
+        time: now.wrapping_add(reader.signed()?),
+        max_time: now.wrapping_add(reader.signed()?),
+    };
+    let last_time = now.wrapping_add(reader.signed()?);
+    let bytes = reader.counted()?;
+    (span.count as usize <= bytes.len()).then_some(Change::Append(
+        id,
+        Run { span, last_time },
+        bytes,
+    ))
+}

@@ -1,0 +1,144 @@
+//! The checkpoint: every topic, partition and segment, and where the journal takes over.
+
+use serde::{Deserialize, Serialize};
+
+use super::frame::Point;
+use super::wire::Reader;
+use super::{Sequence, StoreId, TopicId, VERSION, binary, checksum};
+use crate::error::BoxError;
+use crate::model::TopicConfig;
+
+const MAGIC: &[u8; 8] = b"logweir\0";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub store: StoreId,
+    /// Counts checkpoints, to tell the newer of two copies.
+    pub number: u64,
+    /// Every record journaled before this point is in a segment.
+    pub replay_from: Point,
+    /// The topics are as they stood here. From `replay_from` up to here, the journal adds only
+    /// the records that were still in tails.
+    pub taken_at: Sequence,
+    pub next_topic: TopicId,
+    pub topics: Vec<TopicImage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TopicImage {
+    pub id: TopicId,
+    pub name: String,
+    pub config: TopicConfig,
+    pub partitions: Vec<PartitionImage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PartitionImage {
+    /// The first offset that has not been deleted.
+    pub start: u64,
+    /// Every record below this offset is in the segments, or deleted.
+    pub stored_end: u64,
+    pub segments: Vec<SegmentMeta>,
+}
+
+/// Names a segment within its partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct SegmentId {
+    /// No record in it lies below this offset.
+    pub base: u64,
+    /// 0 for a segment as it was appended. A rewritten one has a number of its own.
+    pub generation: u32,
+}
+
+/// What a segment holds. Bytes of its file past `len` mean nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SegmentMeta {
+    pub id: SegmentId,
+    /// One past its last record's offset.
+    pub end: u64,
+    pub len: u64,
+    pub records: u64,
+    /// The latest of its records' timestamps.
+    pub max_time: i64,
+    pub appended: Period,
+    /// When compaction first met its tombstones, by the wall clock.
+    pub cleaned_at: Option<i64>,
+    /// Its blocks' checksums, chained.
+    pub digest: u64,
+}
+
+/// The earliest and the latest time, by the wall clock, at which some records were appended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Period {
+    pub first: i64,
+    pub last: i64,
+}
+
+impl Period {
+    /// The period of no records.
+    pub(crate) const NEVER: Self = Self {
+        first: i64::MAX,
+        last: i64::MIN,
+    };
+
+    pub(crate) fn at(millis: i64) -> Self {
+        Self {
+            first: millis,
+            last: millis,
+        }
+    }
+
+    pub(crate) fn include(&mut self, other: Self) {
+        self.first = self.first.min(other.first);
+        self.last = self.last.max(other.last);
+    }
+}
+
+impl SegmentMeta {
+    pub(crate) fn empty(id: SegmentId) -> Self {
+        Self {
+            id,
+            end: id.base,
+            len: 0,
+            records: 0,
+            max_time: i64::MIN,
+            appended: Period::NEVER,
+            cleaned_at: None,
+            digest: 0,
+        }
+    }
+}
+
+/// Why a file is not a checkpoint that this release can use.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Unreadable {
+    Damaged,
+    Version(u32),
+}
+
+impl Checkpoint {
+    /// The magic, the version and the closing checksum stay where they are in every version.
+    pub(crate) fn encode(&self) -> Result<Vec<u8>, BoxError> {
+        let mut bytes = [MAGIC.as_slice(), &VERSION.to_le_bytes()].concat();
+        binary::encode(self, &mut bytes)?;
+        bytes.extend(checksum(0, &bytes).to_le_bytes());
+        Ok(bytes)
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+        let (version, body) = unwrap_envelope(bytes).ok_or(Unreadable::Damaged)?;
+        if version != VERSION {
+            return Err(Unreadable::Version(version));
+        }
+        binary::decode(body).or(Err(Unreadable::Damaged))
+    }
+}
+
+fn unwrap_envelope(bytes: &[u8]) -> Option<(u32, &[u8])> {
+    let (content, expected) = bytes.split_last_chunk()?;
+    if checksum(0, content) != u32::from_le_bytes(*expected) {
+        return None;
+    }
+    let mut reader = Reader(content.strip_prefix(MAGIC)?);
+    Some((reader.u32()?, reader.0))
+}

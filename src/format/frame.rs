@@ -1,0 +1,147 @@
+//! The journal's frames: a checksum, a length, a kind and a payload.
+//!
+//! A frame's checksum is seeded with its sequence and a salt, so neither a leftover in a recycled
+//! file nor a record's payload can pass for a live frame. Marks are the exception: what a mark says
+//! stays true for ever, so it has no salt and can be found behind damage.
+
+use serde::{Deserialize, Serialize};
+
+use super::wire::Reader;
+use super::{Sequence, StoreId, checksum};
+
+pub(crate) const HEADER_BYTES: usize = 9;
+pub(crate) const MARK_BYTES: usize = HEADER_BYTES + 24;
+pub(crate) const LINK_BYTES: usize = HEADER_BYTES + 24;
+
+const CHANGES: u8 = 1;
+const LINK: u8 = 2;
+const MARK: u8 = 3;
+
+/// A place in the journal, with all that is needed to read on from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Point {
+    pub sequence: Sequence,
+    pub file: u32,
+    /// The file's whole size, to notice if it has been shortened.
+    pub file_bytes: u64,
+    pub position: u64,
+    pub salt: u32,
+}
+
+impl Point {
+    /// The point `bytes` further on in the same file.
+    #[inline]
+    pub(crate) fn after(mut self, bytes: usize) -> Self {
+        self.sequence.0 += bytes as u64;
+        self.position += bytes as u64;
+        self
+    }
+
+    #[inline]
+    fn seed(&self) -> u32 {
+        self.salt ^ (self.sequence.0 ^ self.sequence.0 >> 32) as u32
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Frame<'a> {
+    /// As [`change::decode`](super::change::decode) reads them.
+    Changes(&'a [u8]),
+    /// The journal goes on here, under a new salt.
+    Link(Point),
+    Mark(Mark),
+}
+
+/// Proof that the journal was on disk up to `synced`. Each file starts with one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Mark {
+    /// Where the mark itself starts.
+    pub sequence: Sequence,
+    pub synced: Sequence,
+}
+
+#[inline]
+pub(crate) fn encode_changes(at: &Point, out: &mut Vec<u8>, changes: impl FnOnce(&mut Vec<u8>)) {
+    encode(CHANGES, at.seed(), out, changes);
+}
+
+/// `to.sequence` is not stored: it is where the link ends.
+pub(crate) fn encode_link(at: &Point, to: &Point, out: &mut Vec<u8>) {
+    encode(LINK, at.seed(), out, |out| {
+        out.extend(to.file.to_le_bytes());
+        out.extend(to.file_bytes.to_le_bytes());
+        out.extend(to.position.to_le_bytes());
+        out.extend(to.salt.to_le_bytes());
+    });
+}
+
+pub(crate) fn encode_mark(store: StoreId, at: &Point, synced: Sequence, out: &mut Vec<u8>) {
+    encode(MARK, at.position as u32, out, |out| {
+        for number in [store.0, at.sequence.0, synced.0] {
+            out.extend(number.to_le_bytes());
+        }
+    });
+}
+
+#[inline]
+fn encode(kind: u8, seed: u32, out: &mut Vec<u8>, payload: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend_from_slice(&[0, 0, 0, 0, 0, 0, 0, 0, kind]);
+    payload(out);
+    let frame = &mut out[start..];
+    let len = (frame.len() - HEADER_BYTES) as u32;
+    frame[4..8].copy_from_slice(&len.to_le_bytes());
+    let checksum = checksum(seed, &frame[4..]);
+    frame[..4].copy_from_slice(&checksum.to_le_bytes());
+}
+
+/// The live frame that `bytes`, read from `at`, start with, and its size.
+pub(crate) fn decode<'a>(
+    store: StoreId,
+    at: &Point,
+    bytes: &'a [u8],
+) -> Option<(Frame<'a>, usize)> {
+    if let Some(mark) = decode_mark(store, at.position, bytes) {
+        return (mark.sequence == at.sequence).then_some((Frame::Mark(mark), MARK_BYTES));
+    }
+    if let Some(changes) = payload(CHANGES, at.seed(), bytes) {
+        return Some((Frame::Changes(changes), HEADER_BYTES + changes.len()));
+    }
+    let mut link = Reader(payload(LINK, at.seed(), bytes)?);
+    let to = Point {
+        sequence: at.after(LINK_BYTES).sequence,
+        file: link.u32()?,
+        file_bytes: link.u64()?,
+        position: link.u64()?,
+        salt: link.u32()?,
+    };
+    Some((Frame::Link(to), LINK_BYTES))
+}
+
+/// The mark that `bytes`, read from `position` of a file, start with.
+pub(crate) fn decode_mark(store: StoreId, position: u64, bytes: &[u8]) -> Option<Mark> {
+    let mut reader = Reader(payload(MARK, position as u32, bytes.get(..MARK_BYTES)?)?);
+    let (owner, sequence, synced) = (reader.u64()?, reader.u64()?, reader.u64()?);
+    (owner == store.0).then_some(Mark {
+        sequence: Sequence(sequence),
+        synced: Sequence(synced),
+    })
+}
+
+/// Every mark anywhere in `bytes`, which were read from `position` of a file.
+pub(crate) fn find_marks(store: StoreId, position: u64, bytes: &[u8]) -> Vec<Mark> {
+    memchr::memmem::find_iter(bytes, &store.0.to_le_bytes())
+        .filter_map(|found| found.checked_sub(HEADER_BYTES))
+        .filter_map(|start| decode_mark(store, position + start as u64, &bytes[start..]))
+        .collect()
+}
+
+fn payload(kind: u8, seed: u32, bytes: &[u8]) -> Option<&[u8]> {
+    let mut reader = Reader(bytes);
+    let (expected, len) = (reader.u32()?, reader.u32()?);
+    if reader.byte()? != kind {
+        return None;
+    }
+    let payload = reader.bytes(len.into())?;
+    (checksum(seed, &bytes[4..HEADER_BYTES + payload.len()]) == expected).then_some(payload)
+}

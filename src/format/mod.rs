@@ -1,0 +1,46 @@
+//! Bytes to values and back, as `docs/format.md` lays them out.
+//!
+//! Everything here is a pure function. Decoders take any bytes: they return `None` for what they
+//! cannot read, never panic, and allocate no more than the limits allow.
+
+pub(crate) mod binary;
+pub(crate) mod block;
+pub(crate) mod change;
+pub(crate) mod checkpoint;
+mod compression;
+pub(crate) mod frame;
+pub(crate) mod index;
+pub(crate) mod record;
+pub(crate) mod run;
+pub(crate) mod wire;
+
+use serde::{Deserialize, Serialize};
+
+/// The format that this release writes.
+pub(crate) const VERSION: u32 = 1;
+
+/// Tells one data folder's files from another's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StoreId(pub u64);
+
+/// Never reused, so nothing meant for a deleted topic reaches a later one of the same name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct TopicId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct PartitionId {
+    pub topic: TopicId,
+    pub index: u32,
+}
+
+/// A moment in the broker's history: the number of bytes ever journaled before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Sequence(pub u64);
+
+/// CRC-32, started from a seed that ties the bytes to the place where they belong.
+#[inline]
+pub(crate) fn checksum(seed: u32, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(seed);
+    hasher.update(bytes);
+    hasher.finalize()
+}

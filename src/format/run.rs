@@ -1,0 +1,146 @@
+//! A run: records of one partition, back to back.
+//!
+//! A record has the next offset and the same time as the one before it, unless a marker between
+//! them says otherwise. So a run's bytes do not depend on where it starts: they are encoded before
+//! offsets are known, and then only copied, from batch to journal to tail to block.
+
+use super::record::{Fields, TAG_LIMIT};
+use super::wire::{Put, Reader};
+
+/// Followed by the signed change in time.
+const TIME_MARKER: u8 = TAG_LIMIT;
+/// Followed by the number of offsets that have no record.
+const GAP_MARKER: u8 = TAG_LIMIT + 1;
+
+/// What a run holds. The default is an empty run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Span {
+    /// The first record's offset.
+    pub offset: u64,
+    /// One past the last record's offset.
+    pub end: u64,
+    pub count: u32,
+    /// The first record's time.
+    pub time: i64,
+    pub max_time: i64,
+}
+
+/// A span, with what is needed to add to its run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Run {
+    pub span: Span,
+    pub last_time: i64,
+}
+
+impl Run {
+    /// A run without records, which only says that nothing lies below `offset`.
+    pub(crate) fn empty_at(offset: u64) -> Self {
+        Self::default().shifted(offset)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.span.count == 0
+    }
+
+    /// The same records, `by` offsets later.
+    #[inline]
+    pub(crate) fn shifted(mut self, by: u64) -> Self {
+        self.span.offset += by;
+        self.span.end += by;
+        self
+    }
+
+    /// Adds a record to this run, whose bytes `out` ends with.
+    #[inline]
+    pub(crate) fn push(&mut self, out: &mut Vec<u8>, offset: u64, time: i64, fields: Fields<'_>) {
+        let span = Span {
+            offset,
+            end: offset + 1,
+            count: 1,
+            time,
+            max_time: time,
+        };
+        let last_time = time;
+        self.absorb(out, &Self { span, last_time });
+        fields.encode(out);
+    }
+
+    /// Adds a later run that is not empty to this one, whose bytes `out` ends with.
+    #[inline]
+    pub(crate) fn join(&mut self, out: &mut Vec<u8>, next: &Self, bytes: &[u8]) {
+        self.absorb(out, next);
+        out.extend_from_slice(bytes);
+    }
+
+    /// Writes the markers that lead up to `next`, and counts its records in.
+    #[inline(always)]
+    fn absorb(&mut self, out: &mut Vec<u8>, next: &Self) {
+        if self.is_empty() {
+            *self = *next;
+            return;
+        }
+        if next.span.offset != self.span.end {
+            out.push(GAP_MARKER);
+            out.put_varint(next.span.offset - self.span.end);
+        }
+        if next.span.time != self.last_time {
+            out.push(TIME_MARKER);
+            out.put_signed(next.span.time.wrapping_sub(self.last_time));
+        }
+        self.span.end = next.span.end;
+        self.span.count += next.span.count;
+        self.span.max_time = self.span.max_time.max(next.span.max_time);
+        self.last_time = next.last_time;
+    }
+}
+
+/// A record in its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Entry<'a> {
+    pub offset: u64,
+    pub time: i64,
+    pub fields: Fields<'a>,
+}
+
+/// The records in a run's bytes. Its fields are all that is needed to go on from where it is.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Entries<'a> {
+    pub rest: Reader<'a>,
+    pub offset: u64,
+    pub time: i64,
+}
+
+impl<'a> Entries<'a> {
+    #[inline]
+    pub(crate) fn new(span: &Span, bytes: &'a [u8]) -> Self {
+        Self {
+            rest: Reader(bytes),
+            offset: span.offset,
+            time: span.time,
+        }
+    }
+}
+
+impl<'a> Iterator for Entries<'a> {
+    type Item = Entry<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Entry<'a>> {
+        let mut tag = self.rest.byte()?;
+        while tag >= TAG_LIMIT {
+            match tag {
+                TIME_MARKER => self.time = self.time.wrapping_add(self.rest.signed()?),
+                GAP_MARKER => self.offset = self.offset.wrapping_add(self.rest.varint()?),
+                _ => return None,
+            }
+            tag = self.rest.byte()?;
+        }
+        let entry = Entry {
+            offset: self.offset,
+            time: self.time,
+            fields: Fields::decode(tag, &mut self.rest)?,
+        };
+        self.offset = self.offset.wrapping_add(1);
+        Some(entry)
+    }
+}

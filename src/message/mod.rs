@@ -1,0 +1,10 @@
+//! What readers receive: views of the stored bytes, which stay valid whatever happens to the log.
+
+mod borrowed;
+mod messages;
+mod owned;
+
+pub use borrowed::Message;
+pub(crate) use messages::Slice;
+pub use messages::{IntoIter, Iter, Messages};
+pub use owned::OwnedMessage;

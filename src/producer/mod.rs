@@ -1,0 +1,153 @@
+//! The handle that sends records.
+
+mod partitioner;
+mod router;
+
+use std::fmt;
+use std::future::poll_fn;
+use std::sync::Arc;
+
+pub use partitioner::Partitioner;
+pub(crate) use partitioner::partition_of_key;
+pub(crate) use router::Router;
+
+use crate::error::Result;
+use crate::model::{Record, RecordId};
+use crate::storage::{Batch, Receipt, Store, Then};
+
+/// Sends records to any of the broker's topics. Clone it or share it between threads: writes that
+/// overlap share one sync.
+///
+/// One thread's records reach a partition in the order that it sent them.
+///
+/// ```
+/// use logweir::{Broker, Record, TopicConfig};
+///
+/// let broker = Broker::temporary()?;
+/// broker.create_topic("orders", TopicConfig::new(3))?;
+/// let producer = broker.producer();
+///
+/// let first = producer.send(Record::new("orders", "two teas").key("alice"))?;
+/// let second = producer.send(Record::new("orders", "a scone").key("alice"))?;
+/// assert_eq!((second.partition, second.offset), (first.partition, first.offset + 1));
+/// # logweir::Result::Ok(())
+/// ```
+#[derive(Clone)]
+pub struct Producer {
+    store: Store,
+    partitioner: Option<Arc<dyn Partitioner>>,
+}
+
+impl Producer {
+    pub(crate) fn new(store: Store, partitioner: Option<Arc<dyn Partitioner>>) -> Self {
+        Self { store, partitioner }
+    }
+
+    /// Stores a record, and returns once it is durable.
+    ///
+    /// # Errors
+    ///
+    /// After [`OutcomeUnknown`](crate::Error::OutcomeUnknown) the record may be there. After any
+    /// other it is not: [`UnknownTopic`](crate::Error::UnknownTopic),
+    /// [`UnknownPartition`](crate::Error::UnknownPartition), [`TooLarge`](crate::Error::TooLarge),
+    /// [`Full`](crate::Error::Full) at the topic's ceiling, or
+    /// [`StorageFull`](crate::Error::StorageFull).
+    pub fn send(&self, record: Record<'_>) -> Result<RecordId> {
+        let mut batch = self.batch_of_one(&record)?;
+        self.store
+            .wait(self.store.accept(&mut batch, Then::Wait)?)?;
+        Ok(batch.first_id())
+    }
+
+    /// Starts a [`send`](Self::send). Waits only while the buffer of unwritten records is full.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`send`](Self::send) that mean the record is not there.
+    pub fn send_async(&self, record: Record<'_>) -> Result<Receipt<RecordId>> {
+        let mut batch = self.batch_of_one(&record)?;
+        let sequence = self.store.accept(&mut batch, Then::CarryOn)?;
+        self.store.receipt(sequence, batch.first_id())
+    }
+
+    /// A [`send_async`](Self::send_async) that never waits, for tasks that must not block.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Full`](crate::Error::Full) while the buffer of unwritten records is: await
+    /// [`room`](Self::room), then try again.
+    pub fn try_send(&self, record: &Record<'_>) -> Result<Receipt<RecordId>> {
+        let mut batch = self.batch_of_one(record)?;
+        let sequence = self.store.try_accept(&mut batch)?;
+        self.store.receipt(sequence, batch.first_id())
+    }
+
+    /// Completes once a [`try_send`](Self::try_send) that found the buffer full is worth repeating.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](crate::Error::Closed).
+    pub async fn room(&self) -> Result<()> {
+        poll_fn(|context| self.store.poll_room(context.waker())).await
+    }
+
+    /// Stores all of the records or none, across partitions and topics, with one sync. The ids
+    /// are in the order of the records.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send).
+    pub fn send_batch<'a>(
+        &self,
+        records: impl IntoIterator<Item = Record<'a>>,
+    ) -> Result<Vec<RecordId>> {
+        let mut batch = self.batch_of(records)?;
+        let sequence = self.store.accept(&mut batch, Then::Wait)?;
+        let ids = batch.ids().collect();
+        self.store.wait(sequence)?;
+        Ok(ids)
+    }
+
+    /// Starts a [`send_batch`](Self::send_batch).
+    ///
+    /// # Errors
+    ///
+    /// As for [`send_async`](Self::send_async).
+    pub fn send_batch_async<'a>(
+        &self,
+        records: impl IntoIterator<Item = Record<'a>>,
+    ) -> Result<Receipt<Vec<RecordId>>> {
+        let mut batch = self.batch_of(records)?;
+        let sequence = self.store.accept(&mut batch, Then::CarryOn)?;
+        self.store.receipt(sequence, batch.ids().collect())
+    }
+
+    #[inline]
+    fn batch_of_one(&self, record: &Record<'_>) -> Result<Batch> {
+        let mut batch = self.store.batch();
+        Router::default().route(&self.store, self.partitioner.as_deref(), record, &mut batch)?;
+        Ok(batch)
+    }
+
+    #[inline]
+    fn batch_of<'a>(&self, records: impl IntoIterator<Item = Record<'a>>) -> Result<Batch> {
+        let (mut batch, mut router) = (self.store.batch(), Router::default());
+        for record in records {
+            router.route(
+                &self.store,
+                self.partitioner.as_deref(),
+                &record,
+                &mut batch,
+            )?;
+        }
+        Ok(batch)
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer")
+            .field("dir", &self.store)
+            .finish_non_exhaustive()
+    }
+}

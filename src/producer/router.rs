@@ -1,0 +1,54 @@
+//! Puts users' records into a batch, each in its partition.
+
+use std::sync::Arc;
+
+use super::partitioner::{Partitioner, partition_of_key};
+use crate::error::{Error, Result};
+use crate::model::Record;
+use crate::storage::{Batch, Engine, Topic, rules};
+
+/// Remembers the last topic, since a batch's records mostly share one.
+#[derive(Default)]
+pub(crate) struct Router {
+    topic: Option<Arc<Topic>>,
+}
+
+impl Router {
+    /// After an error the batch is as it was.
+    #[inline(always)]
+    pub(crate) fn route(
+        &mut self,
+        engine: &Engine,
+        partitioner: Option<&dyn Partitioner>,
+        record: &Record<'_>,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        let topic = match &self.topic {
+            Some(topic) if topic.name() == record.topic() => topic,
+            _ => self.topic.insert(writable_topic(engine, record.topic())?),
+        };
+        if topic.config.compact && record.key.is_none() {
+            return Err(Error::InvalidRecord {
+                topic: topic.name().into(),
+                reason: "the topic is compacted, so each record needs a key".into(),
+            });
+        }
+        let count = topic.config.partitions;
+        let chosen = (record.partition).or_else(|| partitioner?.partition(record, count));
+        let index = chosen.unwrap_or_else(|| match &record.key {
+            _ if count == 1 => 0,
+            Some(key) => partition_of_key(key, count),
+            None => topic.next_turn(),
+        });
+        batch.push(topic.partition(index)?, record)
+    }
+}
+
+#[inline]
+fn writable_topic(engine: &Engine, name: &str) -> Result<Arc<Topic>> {
+    let topic = engine.topic(name)?;
+    if topic.is_internal() {
+        rules::check_user_name(name)?;
+    }
+    Ok(topic)
+}

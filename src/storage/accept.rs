@@ -1,0 +1,274 @@
+//! Gives a batch its place in history: offsets, a frame, and room in its partitions.
+
+use std::sync::Arc;
+
+use super::batch::{Batch, Part};
+use super::engine::Engine;
+use super::journal::Urgency;
+use super::ledger::Ledger;
+use super::partition::Spill;
+use crate::env::sync::{MutexGuard, Ordering};
+use crate::error::{Error, Result};
+use crate::format::change::{self, APPEND_OVERHEAD_BYTES, Step, TIME_BYTES};
+use crate::format::{Sequence, frame};
+use crate::model::{Compression, Durability};
+
+/// From this size a partition's records skip the journal, so as not to be written twice. When
+/// each write is synced that costs a second sync, which only a far larger write earns back.
+const DIRECT_BYTES_BUFFERED: u64 = 16 << 10;
+const DIRECT_BYTES_SYNCED: u64 = 512 << 10;
+
+/// A tail of this size makes an efficient write.
+const RIPE_TAIL_BYTES: u64 = 1 << 20;
+
+/// What the caller does after `accept`, which decides how soon the frame is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Then {
+    /// Waits for the acknowledgement.
+    Wait,
+    /// Takes a [`Receipt`](super::Receipt) and carries on, so frames can be written together.
+    CarryOn,
+    /// Needs the frame to outlive the process, not the machine, and does not wait.
+    RelyOnWrite,
+}
+
+/// A frame that the journal or the tails have no room for yet.
+pub(super) struct Shortage {
+    pub frame_bytes: u64,
+    pub urgency: Urgency,
+}
+
+impl Engine {
+    /// An empty batch, stamped with the wall clock.
+    #[inline]
+    pub(crate) fn batch(&self) -> Batch {
+        Batch::new(self.env().wall_millis())
+    }
+
+    /// Stores all of a batch or, on an error, none. Waits only if there is no room.
+    ///
+    /// The batch is not acknowledged until the returned sequence is: pass that to
+    /// [`wait`](Self::wait) or [`receipt`](Self::receipt). A caller with checks of its own holds its
+    /// lock across them and this call, but not across the wait.
+    #[inline]
+    pub(crate) fn accept(&self, batch: &mut Batch, then: Then) -> Result<Sequence> {
+        loop {
+            match self.offer(batch, then)? {
+                Ok(sequence) => return Ok(sequence),
+                Err(shortage) => self.make_room(&shortage)?,
+            }
+        }
+    }
+
+    /// As [`accept`](Self::accept), but fails with `Full` in place of waiting for room.
+    pub(crate) fn try_accept(&self, batch: &mut Batch) -> Result<Sequence> {
+        if !self.env().has_threads() {
+            return self.accept(batch, Then::CarryOn);
+        }
+        self.offer(batch, Then::CarryOn)?.or_else(|shortage| {
+            self.ask_for_room(shortage)?;
+            Err(Error::Full {
+                what: "the buffer of unwritten records".into(),
+            })
+        })
+    }
+
+    #[inline]
+    fn offer(&self, batch: &mut Batch, then: Then) -> Result<Result<Sequence, Shortage>> {
+        let mut ledger = self.ledger_for_writing()?;
+        assign_offsets(batch)?;
+        if batch
+            .parts()
+            .iter()
+            .all(|part| part.runs().next().is_none())
+        {
+            return Ok(Ok(ledger.journal.accepted()));
+        }
+        let outcome = self.store(&mut ledger, batch, then)?;
+        if outcome.is_ok() {
+            self.conclude(ledger, then);
+            if self.is_buffered() {
+                batch
+                    .parts()
+                    .iter()
+                    .for_each(|part| part.partition.wake_readers());
+            }
+        }
+        Ok(outcome)
+    }
+
+    #[inline]
+    fn store(
+        &self,
+        ledger: &mut Ledger,
+        batch: &Batch,
+        then: Then,
+    ) -> Result<Result<Sequence, Shortage>> {
+        let (now, urgency, parts) = (batch.now, batch.urgency, batch.parts());
+        let journaled = || parts.iter().filter(|part| !self.goes_direct(part));
+        let run_bytes =
+            |part: &Part| part.size_bytes() + part.run_count() * APPEND_OVERHEAD_BYTES as u64;
+        let mut frame_bytes = (frame::HEADER_BYTES + TIME_BYTES) as u64;
+        frame_bytes += journaled().map(run_bytes).sum::<u64>();
+        if !self.has_room(ledger, frame_bytes, urgency) {
+            return Ok(Err(Shortage {
+                frame_bytes,
+                urgency,
+            }));
+        }
+
+        let (mut spills, mut steps) = (Vec::new(), Vec::new());
+        for part in parts.iter().filter(|part| self.goes_direct(part)) {
+            spills.push(self.spill(part, now, &mut steps)?);
+        }
+        frame_bytes += steps.len() as u64;
+        if !steps.is_empty() && !ledger.journal.has_room(frame_bytes, urgency) {
+            return Ok(Err(Shortage {
+                frame_bytes,
+                urgency,
+            }));
+        }
+
+        let write_now = self.writes_now(ledger, then);
+        let sequence = ledger.journal.append(frame_bytes, write_now, |out| {
+            change::encode_time(now, out);
+            for part in journaled() {
+                for (run, bytes) in part.runs() {
+                    change::encode_append(part.partition.id(), &run, bytes, now, out);
+                }
+            }
+            out.extend_from_slice(&steps);
+        })?;
+
+        for stored in spills.into_iter().flat_map(Spill::finish) {
+            ledger.direct_bytes += stored.meta.len - stored.segment.recorded_bytes();
+            stored.segment.note_recorded(stored.meta.len);
+            ledger.refer_to(&stored.segment);
+        }
+        journaled().for_each(|part| self.append_to_tail(ledger, part, now));
+        parts
+            .iter()
+            .for_each(|part| self.publish_when_acknowledged(ledger, part));
+        Ok(Ok(sequence))
+    }
+
+    #[inline]
+    fn goes_direct(&self, part: &Part) -> bool {
+        let config = &self.volume.config;
+        let threshold = match config.durability {
+            Durability::Buffered => DIRECT_BYTES_BUFFERED,
+            Durability::Synced => DIRECT_BYTES_SYNCED,
+        };
+        let is_large = part.size_bytes() >= threshold.min(config.journal_bytes / 8);
+        is_large && !part.is_pinned && part.compression() == Compression::None
+    }
+
+    /// Writes a part to its segments, and adds the step that refers to them.
+    #[inline(never)]
+    fn spill<'a>(&self, part: &'a Part, now: i64, steps: &mut Vec<u8>) -> Result<Spill<'a>> {
+        let spill = part.partition.spill(part.runs(), now)?;
+        let (partition, segments) = (part.partition.id(), spill.description());
+        self.encode_step(
+            &Step::Extend {
+                partition,
+                segments,
+            },
+            steps,
+        )?;
+        Ok(spill)
+    }
+
+    pub(super) fn encode_step(&self, step: &Step, out: &mut Vec<u8>) -> Result<()> {
+        change::encode_step(step, out).map_err(|source| Error::Codec {
+            what: "a step for the journal".into(),
+            source: source.into(),
+        })
+    }
+
+    #[inline]
+    fn append_to_tail(&self, ledger: &mut Ledger, part: &Part, now: i64) {
+        for (run, bytes) in part.runs() {
+            let tail = part.partition.append(&run, bytes, now);
+            if tail.start / RIPE_TAIL_BYTES < tail.end / RIPE_TAIL_BYTES {
+                ledger.ripe.push(Arc::clone(&part.partition));
+            }
+        }
+    }
+
+    #[inline]
+    fn publish_when_acknowledged(&self, ledger: &mut Ledger, part: &Part) {
+        let partition = &part.partition;
+        if self.is_buffered() {
+            partition.publish(partition.accepted_end());
+        } else if !partition.awaits_sync.load(Ordering::Relaxed) {
+            partition.awaits_sync.store(true, Ordering::Relaxed);
+            ledger.unpublished.push(Arc::clone(partition));
+        }
+    }
+
+    /// While a sync is under way, frames gather for one write by the next leader.
+    #[inline]
+    pub(super) fn writes_now(&self, ledger: &Ledger, then: Then) -> bool {
+        match then {
+            _ if self.is_buffered() => true,
+            Then::Wait => !ledger.has_leader,
+            Then::CarryOn => false,
+            Then::RelyOnWrite => true,
+        }
+    }
+
+    /// Lets go of the ledger after a frame, and starts the background work that it calls for.
+    #[inline]
+    pub(super) fn conclude(&self, ledger: MutexGuard<'_, Ledger>, then: Then) {
+        let (grow, tidy) = (ledger.journal.wants_to_grow(), self.has_chores(&ledger));
+        drop(ledger);
+        if grow {
+            self.workers.growth.request();
+        }
+        if tidy {
+            self.workers.chores.request();
+        }
+        if self.is_buffered() || then == Then::CarryOn {
+            self.request_sync();
+        }
+    }
+}
+
+/// Checks the batch against the accepted state, and gives each part its base.
+#[inline]
+fn assign_offsets(batch: &mut Batch) -> Result<()> {
+    for part in batch.parts_mut() {
+        let partition = &part.partition;
+        partition.check_exists()?;
+        let end = partition.accepted_end();
+        if part.expected_end.is_some_and(|expected| expected != end)
+            || (part.is_pinned && part.base < end)
+        {
+            let partition = partition.name().clone();
+            return Err(Error::Conflict { partition, end });
+        }
+        if !part.is_pinned {
+            part.base = end;
+        }
+    }
+    let is_capped = |part: &Part| part.partition.topic.max_bytes() != u64::MAX;
+    if batch.parts().iter().any(is_capped) {
+        check_ceilings(batch.parts())?;
+    }
+    Ok(())
+}
+
+fn check_ceilings(parts: &[Part]) -> Result<()> {
+    let mut added = foldhash::HashMap::default();
+    for part in parts.iter().filter(|part| part.size_bytes() > 0) {
+        let topic = &part.partition.topic;
+        let added = added.entry(topic.id).or_insert(0);
+        *added += part.size_bytes();
+        if topic.bytes.load(Ordering::Relaxed) + *added > topic.max_bytes() {
+            let (name, limit) = (&topic.name, topic.max_bytes());
+            let what = format!("topic {name:?}, with its ceiling of {limit} bytes,");
+            return Err(Error::Full { what });
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,230 @@
+//! Changes to topics and to what their partitions keep. Each is one frame.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::accept::{Shortage, Then};
+use super::catalog::Catalog;
+use super::engine::Engine;
+use super::journal::Urgency;
+use super::partition::Partition;
+use super::rules;
+use super::topic::Topic;
+use crate::env::sync::Ordering;
+use crate::error::{Error, Result};
+use crate::format::change::{self, Step};
+use crate::format::checkpoint::SegmentMeta;
+use crate::format::{Sequence, frame};
+use crate::model::{TopicConfig, limits};
+
+impl Engine {
+    pub(crate) fn create_topic(&self, name: &str, config: &TopicConfig) -> Result<()> {
+        self.ensure_topic(name, config, |_| {
+            Err(Error::TopicExists { topic: name.into() })
+        })
+    }
+
+    /// Creates the topic, or checks that it exists with these settings.
+    pub(crate) fn ensure_same_topic(&self, name: &str, config: &TopicConfig) -> Result<()> {
+        self.ensure_topic(name, config, |existing| {
+            match rules::differences(&existing.config, config).join("; ") {
+                difference if difference.is_empty() => Ok(()),
+                difference => Err(Error::TopicMismatch {
+                    topic: name.into(),
+                    difference,
+                }),
+            }
+        })
+    }
+
+    /// Creates a user's topic, or lets `judge` say whether the one that exists will do.
+    pub(crate) fn ensure_topic(
+        &self,
+        name: &str,
+        config: &TopicConfig,
+        judge: impl Fn(&Topic) -> Result<()>,
+    ) -> Result<()> {
+        rules::check_user_name(name)?;
+        rules::check_topic_config(config)?;
+        if self
+            .topic(name)
+            .is_ok_and(|existing| judge(&existing).is_ok())
+        {
+            return self.settle_topics();
+        }
+        self.administer(Urgency::Records, |catalog| {
+            if let Some(existing) = catalog.named(name) {
+                return judge(existing).map(|()| None);
+            }
+            (catalog.topics()).try_for_each(|other| rules::check_distinct(name, other.name()))?;
+            check_partition_limit(catalog, config.partitions)?;
+            Ok(Some(creation(catalog, name, config)))
+        })
+    }
+
+    /// One of the broker's own topics, whose name starts with `__`, made if it is missing.
+    /// It does not wait: whatever is then written to the topic is journaled behind it.
+    pub(crate) fn internal_topic(&self, name: &str, config: &TopicConfig) -> Result<Arc<Topic>> {
+        if self.topic(name).is_err() {
+            self.accept_steps(Urgency::Progress, Then::CarryOn, |catalog| {
+                Ok(Vec::from_iter(
+                    catalog
+                        .named(name)
+                        .is_none()
+                        .then(|| creation(catalog, name, config)),
+                ))
+            })?;
+        }
+        self.topic(name)
+    }
+
+    pub(crate) fn alter_topic(&self, name: &str, config: &TopicConfig) -> Result<()> {
+        rules::check_user_name(name)?;
+        rules::check_topic_config(config)?;
+        // Shortening a topic's retention is one way out of a full disk.
+        self.administer(Urgency::Deletion, |catalog| {
+            let topic = catalog.get(name)?;
+            let had = topic.config.partitions;
+            let reason = format!("topic {name:?} has {had}, and the count can only grow");
+            rules::require(config.partitions >= had, "partitions", &reason)?;
+            check_partition_limit(catalog, config.partitions - had)?;
+            let (topic, config) = (topic.id(), config.clone());
+            Ok(Some(Step::Alter { topic, config }))
+        })
+    }
+
+    /// Deletes any topic, an internal one too, and frees its space.
+    pub(crate) fn delete_topic(&self, name: &str) -> Result<()> {
+        self.administer(Urgency::Deletion, |catalog| {
+            let topic = catalog.get(name)?.id();
+            Ok(Some(Step::Delete { topic }))
+        })
+    }
+
+    /// Deletes each partition's records below its offset, which is at most its end.
+    pub(crate) fn trim(&self, starts: &[(Arc<Partition>, u64)]) -> Result<()> {
+        self.administer(Urgency::Deletion, |_| {
+            let mut steps = Vec::new();
+            for (partition, start) in starts {
+                partition.check_exists()?;
+                if *start > partition.end() {
+                    return Err(partition.out_of_range(*start));
+                }
+                if *start > partition.start() {
+                    let (partition, start) = (partition.id(), *start);
+                    steps.push(Step::Trim { partition, start });
+                }
+            }
+            Ok(steps)
+        })
+    }
+
+    /// Replaces the segments whose base lies in `bases`, which are sealed and checkpointed, by
+    /// synced ones of a new generation.
+    pub(crate) fn swap(
+        &self,
+        partition: &Partition,
+        bases: Range<u64>,
+        segments: &[SegmentMeta],
+    ) -> Result<()> {
+        self.administer(Urgency::Deletion, |_| {
+            partition.check_exists()?;
+            Ok(Some(Step::Swap {
+                partition: partition.id(),
+                bases: bases.clone(),
+                segments: segments.to_vec(),
+            }))
+        })
+    }
+
+    /// Returns once the topics, as [`Self::topic`] shows them, are acknowledged.
+    pub(crate) fn settle_topics(&self) -> Result<()> {
+        self.wait(Sequence(self.last_step.load(Ordering::Acquire)))
+    }
+
+    /// Journals the steps that `decide` picks, and waits until they are acknowledged.
+    fn administer<S: IntoIterator<Item = Step>>(
+        &self,
+        urgency: Urgency,
+        decide: impl Fn(&Catalog) -> Result<S>,
+    ) -> Result<()> {
+        let accepted = self.accept_steps(urgency, Then::Wait, |catalog| {
+            decide(catalog).map(Vec::from_iter)
+        });
+        // Even a refusal may rest on an earlier step that is still on its way to the disk.
+        self.settle_topics()?;
+        accepted?;
+        if urgency == Urgency::Deletion
+            && let Err(error) = self.free_space()
+        {
+            tracing::warn!(%error, "deleted records keep their disk space for now");
+        }
+        Ok(())
+    }
+
+    fn accept_steps(
+        &self,
+        urgency: Urgency,
+        then: Then,
+        decide: impl Fn(&Catalog) -> Result<Vec<Step>>,
+    ) -> Result<()> {
+        loop {
+            let mut ledger = self.ledger_for_writing()?;
+            let steps = decide(&self.catalog.read())?;
+            if steps.is_empty() {
+                return Ok(());
+            }
+            let mut bytes = Vec::new();
+            change::encode_time(self.env().wall_millis(), &mut bytes);
+            (steps.iter()).try_for_each(|step| self.encode_step(step, &mut bytes))?;
+            let frame_bytes = (frame::HEADER_BYTES + bytes.len()) as u64;
+            if !self.has_room(&ledger, frame_bytes, urgency) {
+                drop(ledger);
+                self.make_room(&Shortage {
+                    frame_bytes,
+                    urgency,
+                })?;
+                continue;
+            }
+
+            let write_now = self.writes_now(&ledger, then);
+            let sequence =
+                (ledger.journal).append(frame_bytes, write_now, |out| out.extend(&bytes))?;
+            self.last_step.store(sequence.0, Ordering::Release);
+            let mut catalog = self.catalog.write();
+            let applied = steps
+                .iter()
+                .try_for_each(|step| catalog.apply(step, &mut ledger.dropped));
+            drop(catalog);
+            self.conclude(ledger, then);
+            tracing::debug!(?steps, "admin");
+            if !matches!(steps[0], Step::Trim { .. } | Step::Swap { .. }) {
+                self.topic_watchers.wake_and_keep();
+            }
+            return applied.ok_or_else(|| {
+                Error::damaged(&self.volume.layout.root, "a step does not fit the topics")
+            });
+        }
+    }
+}
+
+fn creation(catalog: &Catalog, name: &str, config: &TopicConfig) -> Step {
+    Step::Create {
+        topic: catalog.next_topic,
+        name: name.into(),
+        config: config.clone(),
+    }
+}
+
+fn check_partition_limit(catalog: &Catalog, added: u32) -> Result<()> {
+    let users = catalog.topics().filter(|topic| !topic.is_internal());
+    let size = users
+        .map(|topic| topic.partitions.len() as u64)
+        .sum::<u64>()
+        + u64::from(added);
+    let reason = format!(
+        "that makes {size}, and a broker holds at most {}",
+        limits::PARTITIONS
+    );
+    rules::require(size <= limits::PARTITIONS.into(), "partitions", &reason)
+}

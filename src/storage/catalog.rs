@@ -1,0 +1,193 @@
+//! All topics, and the one place where a journaled step takes effect, live or in replay.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::partition::Partition;
+use super::segment::{Folder, Stored};
+use super::topic::Topic;
+use super::volume::Volume;
+use crate::error::{Error, Result};
+use crate::format::change::Step;
+use crate::format::checkpoint::{SegmentMeta, TopicImage};
+use crate::format::{PartitionId, TopicId};
+use crate::model::{TopicConfig, limits};
+
+pub(super) struct Catalog {
+    volume: Arc<Volume>,
+    by_name: foldhash::HashMap<Box<str>, Arc<Topic>>,
+    by_id: BTreeMap<TopicId, Arc<Topic>>,
+    pub next_topic: TopicId,
+    /// Over all topics.
+    partition_count: u64,
+}
+
+/// What a step has taken out of the catalog. The files stay until the step is durable.
+#[derive(Default)]
+pub(super) struct Dropped {
+    pub segments: Vec<Stored>,
+    pub folders: Vec<Arc<Folder>>,
+}
+
+impl Dropped {
+    pub(super) fn is_empty(&self) -> bool {
+        self.segments.is_empty() && self.folders.is_empty()
+    }
+}
+
+impl Catalog {
+    /// `None` if the topics contradict themselves.
+    pub(super) fn restore(
+        volume: &Arc<Volume>,
+        next_topic: TopicId,
+        topics: &[TopicImage],
+    ) -> Option<Self> {
+        let mut catalog = Self {
+            volume: Arc::clone(volume),
+            by_name: foldhash::HashMap::default(),
+            by_id: BTreeMap::new(),
+            next_topic,
+            partition_count: 0,
+        };
+        for image in topics {
+            let topic = catalog.create(image.id, &image.name, &image.config)?;
+            if topic.partitions.len() != image.partitions.len() {
+                return None;
+            }
+            for (partition, image) in topic.partitions.iter().zip(&image.partitions) {
+                partition.restore(image);
+            }
+        }
+        Some(catalog)
+    }
+
+    /// The topics as a checkpoint records them, and the segments that have grown since the last.
+    pub(super) fn image(&self) -> (Vec<TopicImage>, Vec<Stored>) {
+        let mut grown = Vec::new();
+        let topics = self.topics().map(|topic| TopicImage {
+            id: topic.id(),
+            name: topic.name().into(),
+            config: topic.config.clone(),
+            partitions: topic
+                .partitions
+                .iter()
+                .map(|p| p.image(&mut grown))
+                .collect(),
+        });
+        (topics.collect(), grown)
+    }
+
+    #[inline]
+    pub(super) fn named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    #[inline]
+    pub(super) fn get(&self, name: &str) -> Result<&Arc<Topic>> {
+        self.named(name)
+            .ok_or_else(|| Error::UnknownTopic { topic: name.into() })
+    }
+
+    pub(super) fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    pub(super) fn partition(&self, id: PartitionId) -> Option<&Arc<Partition>> {
+        self.topic(id.topic)?.partitions.get(id.index as usize)
+    }
+
+    /// Oldest first.
+    pub(super) fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_id.values()
+    }
+
+    pub(super) fn partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        self.topics().flat_map(|topic| &topic.partitions)
+    }
+
+    /// `None`, with nothing changed, if the step does not fit the catalog.
+    pub(super) fn apply(&mut self, step: &Step, dropped: &mut Dropped) -> Option<()> {
+        match step {
+            Step::Extend {
+                partition,
+                segments,
+            } => {
+                let partition = self.partition(*partition)?;
+                partition.extend(described(partition, segments));
+            }
+            Step::Create {
+                topic,
+                name,
+                config,
+            } => {
+                self.create(*topic, name, config)?;
+            }
+            Step::Alter { topic, config } => {
+                let old = self.topic(*topic)?;
+                self.check_growth(config.partitions.checked_sub(old.config.partitions)?)?;
+                self.insert(old.altered(&self.volume, config.clone()));
+            }
+            Step::Delete { topic } => {
+                let topic = self.by_id.remove(topic)?;
+                self.by_name.remove(topic.name());
+                self.partition_count -= topic.partitions.len() as u64;
+                topic.state.mark_deleted();
+                for partition in &topic.partitions {
+                    dropped.segments.extend(partition.clear());
+                    dropped.folders.push(Arc::clone(&partition.folder));
+                }
+            }
+            Step::Trim { partition, start } => {
+                dropped
+                    .segments
+                    .extend(self.partition(*partition)?.trim(*start));
+            }
+            Step::Swap {
+                partition,
+                bases,
+                segments,
+            } => {
+                let partition = self.partition(*partition)?;
+                let new = described(partition, segments);
+                // They were synced before the step was journaled, and nothing cuts them back.
+                (new.iter()).for_each(|new| new.segment.note_checkpointed(new.meta.len));
+                dropped.segments.extend(partition.swap(bases, new));
+            }
+        }
+        Some(())
+    }
+
+    fn create(&mut self, id: TopicId, name: &str, config: &TopicConfig) -> Option<Arc<Topic>> {
+        self.check_growth(config.partitions)?;
+        let is_new = self.named(name).is_none() && self.topic(id).is_none();
+        if !is_new || config.partitions == 0 || super::rules::check_name(name).is_err() {
+            return None;
+        }
+        self.next_topic = self.next_topic.max(TopicId(id.0.checked_add(1)?));
+        Some(self.insert(Topic::new(&self.volume, id, name, config.clone())))
+    }
+
+    /// Leaves room for the internal topics, which the users' limit does not refuse.
+    fn check_growth(&self, added: u32) -> Option<()> {
+        (self.partition_count + u64::from(added) <= 4 * u64::from(limits::PARTITIONS)).then_some(())
+    }
+
+    fn insert(&mut self, topic: Topic) -> Arc<Topic> {
+        let topic = Arc::new(topic);
+        self.by_name.insert(topic.name().into(), Arc::clone(&topic));
+        let old = self.by_id.insert(topic.id(), Arc::clone(&topic));
+        self.partition_count +=
+            (topic.partitions.len() - old.map_or(0, |old| old.partitions.len())) as u64;
+        topic
+    }
+}
+
+/// The partition's segments, as the journal describes them.
+fn described(partition: &Partition, segments: &[SegmentMeta]) -> Vec<Stored> {
+    let stored = |&meta: &SegmentMeta| {
+        let segment = partition.segment(&meta).segment;
+        segment.note_recorded(meta.len);
+        Stored { meta, segment }
+    };
+    segments.iter().map(stored).collect()
+}

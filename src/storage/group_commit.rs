@@ -1,0 +1,180 @@
+//! Group commit: one sync acknowledges every frame accepted before it.
+//!
+//! A thread that waits for its frame leads a sync itself if nobody else is leading one. So a lone
+//! writer pays for no hand-over, and the background worker leads only when nobody is waiting.
+
+use std::mem;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::engine::Engine;
+use super::journal::SyncPlan;
+use super::ledger::{Ledger, Waiter};
+use super::segment::Segment;
+use crate::env::sync::{self, MutexGuard, Ordering};
+use crate::error::{Error, Result};
+use crate::format::Sequence;
+
+/// How long a `Buffered` write may wait for its sync to begin.
+const BUFFERED_SYNC_DELAY: Duration = Duration::from_millis(100);
+
+impl Engine {
+    /// Where the last accepted frame ends. Waiting for it waits for every write so far.
+    pub(crate) fn accepted(&self) -> Sequence {
+        self.ledger.lock().journal.accepted()
+    }
+
+    #[inline]
+    pub(crate) fn is_acknowledged(&self, sequence: Sequence) -> bool {
+        self.is_buffered() || self.is_synced(sequence)
+    }
+
+    #[inline]
+    fn is_synced(&self, sequence: Sequence) -> bool {
+        sequence.0 <= self.synced.load(Ordering::Acquire)
+    }
+
+    /// Returns once the frames up to `sequence` are acknowledged, and readers can see them.
+    #[inline]
+    pub(crate) fn wait(&self, sequence: Sequence) -> Result<()> {
+        if self.is_acknowledged(sequence) {
+            return Ok(());
+        }
+        self.sync_through(sequence)
+    }
+
+    /// Returns once every write accepted so far would survive a power cut.
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.sync_through(self.accepted())
+    }
+
+    /// As [`wait`](Self::wait), for a task. Someone must have [asked](Self::request_sync) for the sync.
+    pub(crate) fn poll_acknowledged(&self, sequence: Sequence, waker: &Waker) -> Poll<Result<()>> {
+        if self.is_acknowledged(sequence) {
+            return Poll::Ready(Ok(()));
+        }
+        let waker = waker.clone();
+        let mut ledger = self.ledger.lock();
+        if self.is_synced(sequence) {
+            return Poll::Ready(Ok(()));
+        }
+        if let Some(error) = self.sync_failure().or_else(|| ledger.stalled.clone()) {
+            return Poll::Ready(Err(error));
+        }
+        ledger.waiters.push(Waiter {
+            sequence,
+            waker,
+            can_lead: false,
+        });
+        Poll::Pending
+    }
+
+    /// Has the background worker sync what has been accepted.
+    #[inline]
+    pub(super) fn request_sync(&self) {
+        self.workers.sync.request_at(|| match self.is_buffered() {
+            true => self.env().monotonic().saturating_add(BUFFERED_SYNC_DELAY),
+            false => Duration::ZERO,
+        });
+    }
+
+    pub(super) fn sync_through(&self, sequence: Sequence) -> Result<()> {
+        while !self.is_synced(sequence) {
+            let mut ledger = self.ledger.lock();
+            if self.is_synced(sequence) {
+                break;
+            }
+            if !ledger.has_leader {
+                return self.lead(ledger);
+            }
+            let waker = sync::thread_waker();
+            ledger.waiters.push(Waiter {
+                sequence,
+                waker,
+                can_lead: true,
+            });
+            drop(ledger);
+            sync::park(None);
+        }
+        Ok(())
+    }
+
+    fn sync_failure(&self) -> Option<Error> {
+        (self.volume.failed_sync()).map(|source| Error::OutcomeUnknown { source })
+    }
+
+    /// Syncs all that has been accepted, then wakes those whom that concerns.
+    fn lead(&self, mut ledger: MutexGuard<'_, Ledger>) -> Result<()> {
+        ledger.has_leader = true;
+        let result = self.sync_group(&mut ledger);
+        ledger.has_leader = false;
+
+        let is_done = |waiter: &mut Waiter| result.is_err() || self.is_synced(waiter.sequence);
+        let mut woken: Vec<_> = ledger.waiters.extract_if(.., is_done).collect();
+        if let Some(next) = ledger.waiters.iter().position(|waiter| waiter.can_lead) {
+            woken.push(ledger.waiters.remove(next));
+        }
+        drop(ledger);
+        woken.into_iter().for_each(|waiter| waiter.waker.wake());
+        result
+    }
+
+    fn sync_group(&self, ledger: &mut MutexGuard<'_, Ledger>) -> Result<()> {
+        self.sync_failure().map_or(Ok(()), Err)?;
+        ledger.write_pending()?;
+        let plan = ledger.journal.plan_sync();
+        let segments = mem::take(&mut ledger.referenced);
+        let ends = ledger.unpublished.drain(..).map(|partition| {
+            partition.awaits_sync.store(false, Ordering::Relaxed);
+            (partition.accepted_end(), partition)
+        });
+        let ends: Vec<_> = ends.collect();
+
+        MutexGuard::unlocked(ledger, || {
+            self.sync_files(&plan, &segments)?;
+            ends.iter()
+                .for_each(|(end, partition)| partition.publish(*end));
+            ends.iter()
+                .for_each(|(_, partition)| partition.wake_readers());
+            Ok(())
+        })?;
+
+        ledger.syncs += 1;
+        if ledger.journal.finish_sync(&plan) {
+            // With frames waiting, the next leader writes the mark along with them.
+            let is_idle = self.is_buffered() || ledger.journal.accepted() <= plan.through;
+            if let Err(error) = ledger.journal.mark(is_idle) {
+                tracing::warn!(%error, "cannot record a sync; the next one will");
+            }
+        }
+        self.synced.store(plan.through.0, Ordering::Release);
+        Ok(())
+    }
+
+    fn sync_files(&self, plan: &SyncPlan, segments: &[Arc<Segment>]) -> Result<()> {
+        for segment in segments {
+            // Not being able to open a file leaves it as unsynced as a failed sync does.
+            if let Err(error) = segment.sync() {
+                return self
+                    .volume
+                    .sync(&segment.path(), || Err(std::io::Error::other(error)));
+            }
+        }
+        (plan.files.iter())
+            .try_for_each(|handle| self.volume.sync(&handle.path, || handle.file.sync()))
+    }
+
+    /// Returns once the disk itself says that the frames up to `sequence` were synced. Recovery
+    /// then replays them without looking at the files that they refer to.
+    pub(super) fn prove(&self, sequence: Sequence) -> Result<()> {
+        self.sync_through(sequence)?;
+        let mut ledger = self.ledger.lock();
+        if ledger.journal.proven() < sequence {
+            ledger.journal.mark(true)?;
+        }
+        let end = ledger.journal.end().sequence;
+        drop(ledger);
+        self.sync_through(end)
+    }
+}

@@ -1,0 +1,114 @@
+//! One file of the journal. It is filled with zeros once and then overwritten for ever, since a
+//! sync that changes no length or block map is the cheapest there is.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::env::{Access, File, WritableMapping};
+use crate::error::{At, Result};
+use crate::model::Durability;
+use crate::storage::volume::{Volume, if_present};
+
+/// The page cache keeps a file in pieces as large as the writes that made it, and a sync writes
+/// whole pieces. So a file is filled in steps that suit the writes to come.
+pub(crate) const FILL_STEP_BYTES: std::ops::RangeInclusive<u64> = 4 << 10..=64 << 10;
+
+/// What a sync needs of a journal file, without the ledger's lock.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    pub path: Arc<Path>,
+    pub file: Arc<dyn File>,
+}
+
+pub(crate) struct JournalFile {
+    pub number: u32,
+    pub len: u64,
+    pub path: Arc<Path>,
+    /// `None` once it is closed.
+    file: Option<Arc<dyn File>>,
+    mapping: Option<Box<dyn WritableMapping>>,
+}
+
+impl JournalFile {
+    /// Makes a durable file of `len` zeros. It gets its name only once it is whole.
+    pub(crate) fn create(volume: &Volume, number: u32, len: u64, step: u64) -> Result<Self> {
+        let (disk, layout) = (volume.disk(), &volume.layout);
+        let (draft, path) = (layout.journal_draft(), layout.journal_file(number));
+        if let Err(error) = fill(volume, len, step).and_then(|()| disk.rename(&draft, &path)) {
+            if_present(disk.remove_file(&draft), &draft)?;
+            return Err(error).at(&path);
+        }
+        volume.sync_dir(&layout.journal())?;
+        Self::open(volume, number)
+    }
+
+    pub(crate) fn open(volume: &Volume, number: u32) -> Result<Self> {
+        let path = volume.layout.journal_file(number);
+        let file = volume.disk().open(&path, volume.access).at(&path)?;
+        let len = file.len().at(&path)?;
+        // A sync per write would make each write a page fault, which costs more than a call.
+        let wants_mapping = volume.config.durability == Durability::Buffered
+            && volume.config.mappings
+            && volume.access == Access::Write;
+        let mapping = match wants_mapping && len > 0 {
+            true => file.map_writable(len).at(&path)?,
+            false => None,
+        };
+        let (path, file) = (path.into(), Some(file));
+        Ok(Self {
+            number,
+            len,
+            path,
+            file,
+            mapping,
+        })
+    }
+
+    pub(crate) fn handle(&self) -> Option<Handle> {
+        let (path, file) = (Arc::clone(&self.path), self.file.clone()?);
+        Some(Handle { path, file })
+    }
+
+    fn file(&self) -> io::Result<&dyn File> {
+        self.file
+            .as_deref()
+            .ok_or_else(|| io::Error::other("the broker is closed"))
+    }
+
+    pub(crate) fn close(&mut self) {
+        (self.file, self.mapping) = (None, None);
+    }
+
+    #[inline]
+    pub(crate) fn write(&mut self, bytes: &[u8], position: u64) -> io::Result<()> {
+        match &mut self.mapping {
+            Some(mapping) => mapping.write_at(bytes, position),
+            None => self.file()?.write_at(bytes, position),
+        }
+    }
+
+    /// The bytes from `position` to the end, or the first `at_most` of them.
+    pub(crate) fn read(&self, position: u64, at_most: u64) -> Result<Vec<u8>> {
+        let len = self.len.saturating_sub(position).min(at_most);
+        self.file()
+            .and_then(|file| file.read(position, len as usize))
+            .at(&self.path)
+    }
+
+    pub(crate) fn remove(mut self, volume: &Volume) -> Result<()> {
+        self.close();
+        volume.disk().remove_file(&self.path).at(&self.path)
+    }
+}
+
+/// A failure here, even of the sync, touches nothing but the draft.
+fn fill(volume: &Volume, len: u64, step: u64) -> io::Result<()> {
+    let file = (volume.disk()).open(&volume.layout.journal_draft(), Access::Create)?;
+    file.set_len(0)?;
+    let zeros = vec![0; step as usize];
+    for position in (0..len).step_by(zeros.len()) {
+        file.write_at(&zeros[..step.min(len - position) as usize], position)?;
+    }
+    file.sync()
+}

@@ -1,0 +1,241 @@
+//! The journal's writer: frames go into a chain of recycled files.
+//!
+//! *Accepted* frames are in order and have no gaps. A prefix of them is *written*, a prefix of
+//! those is *synced*, and a prefix of those is *proven*: a later mark says that they were synced.
+
+mod file;
+mod room;
+
+use std::collections::VecDeque;
+use std::io;
+use std::mem;
+use std::sync::Arc;
+
+pub(crate) use file::{Handle, JournalFile};
+pub(crate) use room::{Growth, Urgency};
+
+use super::volume::Volume;
+use crate::error::{Error, Result};
+use crate::format::Sequence;
+use crate::format::frame::{self, LINK_BYTES, MARK_BYTES, Point};
+use room::TRAILER_BYTES;
+
+/// Accepted frames are written once this many wait, and the buffer is kept at about this size.
+const PENDING_BYTES: usize = 256 << 10;
+
+/// The files as recovery found them.
+pub(crate) struct Chain {
+    /// Each with the sequence at which it ends.
+    pub full: Vec<(JournalFile, Sequence)>,
+    pub current: JournalFile,
+    pub end: Point,
+    pub free: Vec<JournalFile>,
+    /// Where the last frame of changes ends.
+    pub accepted: Sequence,
+    pub proven: Sequence,
+}
+
+pub(crate) struct Journal {
+    volume: Arc<Volume>,
+    current: JournalFile,
+    full: VecDeque<(JournalFile, Sequence)>,
+    free: Vec<JournalFile>,
+    /// Full files that the next sync must cover.
+    unsynced: Vec<Handle>,
+    /// Where the next frame goes.
+    end: Point,
+    /// Frames that end at `end`, and are not yet written.
+    pending: Vec<u8>,
+    /// Leftovers of an earlier run may lie behind `end`, under the same salt.
+    needs_new_salt: bool,
+    accepted: Sequence,
+    synced: Sequence,
+    proven: Sequence,
+    last_sync_bytes: u64,
+    limit_bytes: u64,
+    total_bytes: u64,
+    free_bytes: u64,
+    next_number: u32,
+}
+
+/// What one sync must cover, and what it then achieves.
+pub(crate) struct SyncPlan {
+    pub files: Vec<Handle>,
+    pub through: Sequence,
+    accepted: Sequence,
+}
+
+impl Journal {
+    pub(crate) fn resume(volume: &Arc<Volume>, chain: Chain) -> Self {
+        let in_use = || {
+            chain
+                .full
+                .iter()
+                .map(|(file, _)| file)
+                .chain([&chain.current])
+        };
+        let unproven = chain.full.iter().filter(|(_, end)| *end > chain.proven);
+        let mut journal = Self {
+            volume: Arc::clone(volume),
+            unsynced: unproven.filter_map(|(file, _)| file.handle()).collect(),
+            end: chain.end,
+            pending: Vec::new(),
+            needs_new_salt: true,
+            accepted: chain.accepted,
+            synced: chain.proven,
+            proven: chain.proven,
+            last_sync_bytes: 0,
+            limit_bytes: volume.config.journal_bytes,
+            total_bytes: in_use().map(|file| file.len).sum(),
+            free_bytes: 0,
+            next_number: in_use()
+                .map(|file| file.number.wrapping_add(1))
+                .max()
+                .unwrap_or(0),
+            free: Vec::new(),
+            full: chain.full.into(),
+            current: chain.current,
+        };
+        chain.free.into_iter().for_each(|file| journal.add(file));
+        journal
+    }
+
+    /// Where the next frame goes.
+    #[inline]
+    pub(crate) fn end(&self) -> Point {
+        self.end
+    }
+
+    /// Where the last frame of changes ends.
+    pub(crate) fn accepted(&self) -> Sequence {
+        self.accepted
+    }
+
+    pub(crate) fn proven(&self) -> Sequence {
+        self.proven
+    }
+
+    pub(crate) fn total_bytes(&self) -> u64 {
+        self.total_bytes
+    }
+
+    /// Adds a frame of at most `bytes`, for which it [has room](Self::has_room), and returns where
+    /// it ends. After an error it has not been accepted.
+    #[inline]
+    pub(crate) fn append(
+        &mut self,
+        bytes: u64,
+        write_now: bool,
+        changes: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<Sequence> {
+        if self.needs_new_salt || bytes + TRAILER_BYTES > self.left_bytes() {
+            self.link(bytes + TRAILER_BYTES, bytes)?;
+        }
+        let write_now = write_now || self.pending.len() >= PENDING_BYTES;
+        self.push(write_now, |at, out| frame::encode_changes(at, out, changes))?;
+        self.accepted = self.end.sequence;
+        Ok(self.accepted)
+    }
+
+    #[inline]
+    fn push(&mut self, write_now: bool, encode: impl FnOnce(&Point, &mut Vec<u8>)) -> Result<()> {
+        let (start, before) = (self.end, self.pending.len());
+        encode(&start, &mut self.pending);
+        self.end = start.after(self.pending.len() - before);
+        if write_now && let Err(error) = self.write_pending() {
+            // Whatever part of the frame was written fails its checksum, and is overwritten next.
+            self.pending.truncate(before);
+            self.end = start;
+            return Err(Error::io(&self.current.path, error));
+        }
+        Ok(())
+    }
+
+    /// Hands the accepted frames to the system. After an error they are still pending.
+    #[inline]
+    pub(crate) fn write_pending(&mut self) -> io::Result<()> {
+        if !self.pending.is_empty() {
+            let position = self.end.position - self.pending.len() as u64;
+            self.current.write(&self.pending, position)?;
+            self.pending.clear();
+            self.pending.shrink_to(8 * PENDING_BYTES);
+        }
+        Ok(())
+    }
+
+    /// Goes on under a new salt: right here if `room` bytes are left, or else in a free file that
+    /// fits a frame of `bytes`.
+    #[cold]
+    fn link(&mut self, room: u64, bytes: u64) -> Result<()> {
+        let salt = self.volume.env.random() as u32;
+        let mut to = Point {
+            salt,
+            ..self.end.after(LINK_BYTES)
+        };
+        let mut next_file = None;
+        if room > self.left_bytes() {
+            let dir = self.volume.layout.root.clone();
+            let index = self
+                .free_file_for(bytes)
+                .ok_or(Error::StorageFull { dir })?;
+            let file = &self.free[index];
+            (to.file, to.file_bytes, to.position) = (file.number, file.len, 0);
+            next_file = Some(index);
+        }
+        self.push(true, |at, out| frame::encode_link(at, &to, out))?;
+        (self.end, self.needs_new_salt) = (to, false);
+        if let Some(index) = next_file {
+            let next = self.free.remove(index);
+            self.free_bytes -= next.len;
+            let old = mem::replace(&mut self.current, next);
+            self.unsynced.extend(old.handle());
+            self.full.push_back((old, to.sequence));
+            self.push_mark(false)?;
+        }
+        Ok(())
+    }
+
+    fn push_mark(&mut self, write_now: bool) -> Result<()> {
+        let (store, synced) = (self.volume.id, self.synced);
+        self.push(write_now, |at, out| {
+            frame::encode_mark(store, at, synced, out)
+        })?;
+        self.proven = synced;
+        Ok(())
+    }
+
+    /// Lets go of its files, which handles that outlive the broker would otherwise keep open.
+    pub(crate) fn close(&mut self) {
+        self.full.clear();
+        self.free.clear();
+        self.unsynced.clear();
+        self.current.close();
+    }
+
+    /// Call once nothing is pending.
+    pub(crate) fn plan_sync(&mut self) -> SyncPlan {
+        let mut files = mem::take(&mut self.unsynced);
+        files.extend(self.current.handle());
+        SyncPlan {
+            files,
+            through: self.end.sequence,
+            accepted: self.accepted,
+        }
+    }
+
+    /// Notes a sync's success. Returns whether it covered changes that no mark proves yet.
+    pub(crate) fn finish_sync(&mut self, plan: &SyncPlan) -> bool {
+        self.last_sync_bytes = plan.through.0 - self.synced.0;
+        self.synced = plan.through;
+        self.proven < plan.accepted
+    }
+
+    /// Records how far the journal is synced, so that damage below is never taken for a torn tail.
+    pub(crate) fn mark(&mut self, write_now: bool) -> Result<()> {
+        let room = (MARK_BYTES + 2 * LINK_BYTES) as u64;
+        if self.needs_new_salt || room > self.left_bytes() {
+            self.link(room, 0)?;
+        }
+        self.push_mark(write_now)
+    }
+}

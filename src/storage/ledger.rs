@@ -1,0 +1,80 @@
+//! The order of all writes: what one lock guards so that the broker has a single history.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::catalog::Dropped;
+use super::journal::Journal;
+use super::partition::Partition;
+use super::segment::Segment;
+use crate::error::Error;
+use crate::format::Sequence;
+
+pub(super) struct Ledger {
+    pub journal: Journal,
+    /// Whether a thread is syncing for everyone.
+    pub has_leader: bool,
+    pub waiters: Vec<Waiter>,
+    /// Partitions whose newest records the next sync shows to readers.
+    pub unpublished: Vec<Arc<Partition>>,
+    /// Segments that frames refer to, which the next sync must cover.
+    pub referenced: Vec<Arc<Segment>>,
+    /// Why accepted frames could not be written. Each later write tries them again.
+    pub stalled: Option<Error>,
+    /// Whether the last chore failed. Records are refused until one succeeds.
+    pub is_behind: bool,
+    /// Partitions whose tails are worth writing behind.
+    pub ripe: Vec<Arc<Partition>>,
+    /// Files to delete once the steps that dropped them are proven.
+    pub dropped: Dropped,
+    /// Where the last checkpoint's replay starts.
+    pub checkpointed: Sequence,
+    /// Bytes that have gone straight to segments since the last checkpoint began.
+    pub direct_bytes: u64,
+    pub syncs: u64,
+    pub checkpoints: u64,
+}
+
+pub(super) struct Waiter {
+    pub sequence: Sequence,
+    pub waker: Waker,
+    /// A blocked thread can run the next sync; a task must not.
+    pub can_lead: bool,
+}
+
+impl Ledger {
+    pub(super) fn new(journal: Journal, checkpointed: Sequence) -> Self {
+        Self {
+            journal,
+            has_leader: false,
+            waiters: Vec::new(),
+            unpublished: Vec::new(),
+            referenced: Vec::new(),
+            stalled: None,
+            is_behind: false,
+            ripe: Vec::new(),
+            dropped: Dropped::default(),
+            checkpointed,
+            direct_bytes: 0,
+            syncs: 0,
+            checkpoints: 0,
+        }
+    }
+
+    /// Writes the accepted frames, or says why their fate is unknown.
+    pub(super) fn write_pending(&mut self) -> Result<(), Error> {
+        // Frames go to the same place each time, so trying again is safe.
+        let written = (self.journal.write_pending()).or_else(|_| self.journal.write_pending());
+        self.stalled = written.err().map(|source| Error::OutcomeUnknown {
+            source: source.into(),
+        });
+        self.stalled.clone().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn refer_to(&mut self, segment: &Arc<Segment>) {
+        let recent = self.referenced.iter().rev().take(64);
+        if !recent.into_iter().any(|other| Arc::ptr_eq(other, segment)) {
+            self.referenced.push(Arc::clone(segment));
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! A partition: its segments, then its tail.
+//!
+//! Writers see every *accepted* record; readers see only the *acknowledged* ones, which lie below
+//! [`Partition::end`]. Offsets only grow, whatever is deleted.
+
+mod cursor;
+mod search;
+mod tail;
+mod write_behind;
+
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+pub(crate) use cursor::{Budget, Cursor};
+pub(crate) use write_behind::Spill;
+
+use super::segment::{Folder, Segment, Stored};
+use super::topic::TopicState;
+use super::volume::Volume;
+use super::watch::{Watcher, Watchers};
+use crate::env::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::error::{Error, Result};
+use crate::format::PartitionId;
+use crate::format::checkpoint::{PartitionImage, Period, SegmentMeta};
+use crate::format::run::Run;
+use crate::model::TopicPartition;
+use tail::Tail;
+
+pub(crate) struct Partition {
+    pub(super) folder: Arc<Folder>,
+    pub(super) topic: Arc<TopicState>,
+    contents: Mutex<Contents>,
+    /// Held while its files are appended to, or its segments taken away.
+    writing: Mutex<()>,
+    start: AtomicU64,
+    accepted_end: AtomicU64,
+    acknowledged_end: AtomicU64,
+    /// Whether the ledger has it on its list for the next sync.
+    pub(super) awaits_sync: AtomicBool,
+    watchers: Watchers,
+}
+
+#[derive(Default)]
+struct Contents {
+    /// In offset order. None is empty.
+    segments: Vec<Stored>,
+    segment_bytes: u64,
+    /// Whether the next block must start a new segment.
+    sealed: bool,
+    tail: Tail,
+}
+
+impl Contents {
+    #[inline]
+    fn bytes(&self) -> u64 {
+        self.segment_bytes + self.tail.run_bytes()
+    }
+
+    /// Replaces some of the segments, and returns those.
+    fn splice(
+        &mut self,
+        range: Range<usize>,
+        new: impl IntoIterator<Item = Stored>,
+    ) -> Vec<Stored> {
+        let mut added = 0;
+        let new = new.into_iter().inspect(|stored| added += stored.meta.len);
+        let old: Vec<_> = self.segments.splice(range, new).collect();
+        self.segment_bytes += added;
+        self.segment_bytes -= old.iter().map(|stored| stored.meta.len).sum::<u64>();
+        old
+    }
+
+    fn index_of_base(&self, base: u64) -> usize {
+        (self.segments).partition_point(|stored| stored.meta.id.base < base)
+    }
+}
+
+impl Partition {
+    pub(super) fn new(volume: &Arc<Volume>, topic: &Arc<TopicState>, index: u32) -> Arc<Self> {
+        let id = PartitionId {
+            topic: topic.id,
+            index,
+        };
+        Arc::new(Self {
+            folder: Folder::new(volume, id, &topic.name),
+            topic: Arc::clone(topic),
+            contents: Mutex::default(),
+            writing: Mutex::default(),
+            start: AtomicU64::new(0),
+            accepted_end: AtomicU64::new(0),
+            acknowledged_end: AtomicU64::new(0),
+            awaits_sync: AtomicBool::new(false),
+            watchers: Watchers::default(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> PartitionId {
+        self.folder.partition
+    }
+
+    #[inline]
+    pub(crate) fn name(&self) -> &TopicPartition {
+        &self.folder.name
+    }
+
+    /// Fails once its topic has been deleted.
+    #[inline]
+    pub(crate) fn check_exists(&self) -> Result<()> {
+        if self.topic.is_deleted() {
+            let topic = self.name().topic().into();
+            return Err(Error::UnknownTopic { topic });
+        }
+        Ok(())
+    }
+
+    /// The first offset that has not been deleted.
+    #[inline]
+    pub(crate) fn start(&self) -> u64 {
+        self.start.load(Ordering::Acquire)
+    }
+
+    /// The next offset that readers will see.
+    #[inline]
+    pub(crate) fn end(&self) -> u64 {
+        self.acknowledged_end.load(Ordering::SeqCst)
+    }
+
+    /// The offset that the next record will get.
+    #[inline]
+    pub(crate) fn accepted_end(&self) -> u64 {
+        self.accepted_end.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn offsets(&self) -> Range<u64> {
+        self.start()..self.end()
+    }
+
+    /// The error for a reader that asks for `offset`, which is outside [`Self::offsets`].
+    pub(crate) fn out_of_range(&self, offset: u64) -> Error {
+        Error::OffsetOutOfRange {
+            partition: self.name().clone(),
+            offset,
+            available: self.offsets(),
+        }
+    }
+
+    /// Its size: its segments, and the records in its tail.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.contents.lock().bytes()
+    }
+
+    pub(crate) fn segments(&self) -> Vec<Stored> {
+        self.contents.lock().segments.clone()
+    }
+
+    /// When the records in its tail were appended.
+    pub(crate) fn tail_appended(&self) -> Period {
+        self.contents.lock().tail.appended()
+    }
+
+    /// Ends the last segment, so that it no longer changes.
+    pub(crate) fn seal(&self) {
+        let _writing = self.writing.lock();
+        self.contents.lock().sealed = true;
+    }
+
+    /// Asks to be woken once, when the partition's end passes `offset`. Returns `false` if it has
+    /// already; a wake-up may still follow.
+    pub(crate) fn watch(&self, offset: u64, watcher: Weak<dyn Watcher>) -> bool {
+        self.end() <= offset && {
+            self.watchers.add(watcher);
+            self.end() <= offset
+        }
+    }
+
+    /// Shows readers the records below `end`. [`Self::wake_readers`] must follow.
+    #[inline]
+    pub(super) fn publish(&self, end: u64) {
+        self.acknowledged_end.fetch_max(end, Ordering::SeqCst);
+    }
+
+    #[inline]
+    pub(super) fn wake_readers(&self) {
+        self.watchers.wake_once();
+    }
+
+    /// Changes the contents, and keeps the topic's size and the tails' memory in step.
+    #[inline]
+    fn change<T>(&self, change: impl FnOnce(&mut Contents) -> T) -> T {
+        let mut contents = self.contents.lock();
+        let before = [contents.bytes(), contents.tail.memory_bytes()];
+        let result = change(&mut contents);
+        let after = [contents.bytes(), contents.tail.memory_bytes()];
+        let totals = [&self.topic.bytes, &self.folder.volume.tail_bytes];
+        for ((total, before), after) in totals.into_iter().zip(before).zip(after) {
+            if after != before {
+                total.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
+            }
+        }
+        result
+    }
+
+    /// Adds a run that starts at or past the accepted end. Returns the tail's size before and
+    /// after it.
+    #[inline]
+    pub(super) fn append(&self, run: &Run, bytes: &[u8], now: i64) -> Range<u64> {
+        self.change(|contents| {
+            let before = contents.tail.run_bytes();
+            if !run.is_empty() {
+                contents.tail.push(run, bytes, now, self.topic.run_bytes());
+            }
+            self.accepted_end.store(run.span.end, Ordering::Release);
+            before..contents.tail.run_bytes()
+        })
+    }
+
+    /// The segment with this description's id as the partition has it, or else as an empty one.
+    pub(super) fn segment(&self, meta: &SegmentMeta) -> Stored {
+        let contents = self.contents.lock();
+        let known = contents.segments.get(contents.index_of_base(meta.id.base));
+        let known = known.filter(|stored| stored.meta.id == meta.id).cloned();
+        known.unwrap_or_else(|| Stored {
+            meta: SegmentMeta::empty(meta.id),
+            segment: Segment::new(&self.folder, meta.id),
+        })
+    }
+
+    /// Takes in new or longer last segments, and drops what they hold from the tail.
+    pub(super) fn extend(&self, segments: impl IntoIterator<Item = Stored>) {
+        self.change(|contents| {
+            for stored in segments {
+                let (first, end) = (contents.index_of_base(stored.meta.id.base), stored.meta.end);
+                contents.splice(first..contents.segments.len(), [stored]);
+                contents.sealed = false;
+                contents.tail.drop_below(end);
+                self.accepted_end.fetch_max(end, Ordering::AcqRel);
+            }
+        });
+    }
+
+    /// Deletes the records below `start`, and returns the segments that this empties.
+    pub(super) fn trim(&self, start: u64) -> Vec<Stored> {
+        let _writing = self.writing.lock();
+        self.change(|contents| {
+            self.start.fetch_max(start, Ordering::AcqRel);
+            self.accepted_end.fetch_max(start, Ordering::AcqRel);
+            contents.tail.drop_below(start);
+            let count = (contents.segments).partition_point(|stored| stored.meta.end <= start);
+            retire(contents.splice(0..count, []))
+        })
+    }
+
+    /// Replaces the segments whose base lies in `bases`, and returns those.
+    pub(super) fn swap(&self, bases: &Range<u64>, new: Vec<Stored>) -> Vec<Stored> {
+        let _writing = self.writing.lock();
+        self.change(|contents| {
+            let first = contents.index_of_base(bases.start);
+            let range = first..contents.index_of_base(bases.end).max(first);
+            // Whichever segment this leaves last, its file is not for appending.
+            contents.sealed |= range.end == contents.segments.len();
+            retire(contents.splice(range, new))
+        })
+    }
+
+    /// Empties the partition of a deleted topic, and returns its segments.
+    pub(super) fn clear(&self) -> Vec<Stored> {
+        let _writing = self.writing.lock();
+        self.change(|contents| retire(std::mem::take(contents).segments))
+    }
+
+    /// The partition as a checkpoint records it. `unrecorded` gains the segments that the last
+    /// checkpoint did not hold in full.
+    pub(super) fn image(&self, unrecorded: &mut Vec<Stored>) -> PartitionImage {
+        let contents = self.contents.lock();
+        let grown = |stored: &&Stored| stored.meta.len > stored.segment.checkpointed_bytes();
+        unrecorded.extend(contents.segments.iter().filter(grown).cloned());
+        PartitionImage {
+            start: self.start(),
+            stored_end: contents.tail.first_offset().unwrap_or(self.accepted_end()),
+            segments: contents.segments.iter().map(|stored| stored.meta).collect(),
+        }
+    }
+
+    /// Fills a new partition from a checkpoint.
+    pub(super) fn restore(&self, image: &PartitionImage) {
+        let segments = image.segments.iter().map(|&meta| {
+            let segment = Segment::new(&self.folder, meta.id);
+            segment.note_checkpointed(meta.len);
+            Stored { meta, segment }
+        });
+        self.change(|contents| contents.splice(0..0, segments));
+        self.start.store(image.start, Ordering::Release);
+        self.accepted_end.store(image.stored_end, Ordering::Release);
+    }
+}
+
+fn retire(segments: Vec<Stored>) -> Vec<Stored> {
+    segments.iter().for_each(|stored| stored.segment.retire());
+    segments
+}

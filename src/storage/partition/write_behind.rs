@@ -1,0 +1,90 @@
+//! Moves a partition's records from memory to its segments.
+
+use super::Partition;
+use crate::env::sync::MutexGuard;
+use crate::error::Result;
+use crate::format::checkpoint::{Period, SegmentMeta};
+use crate::format::run::Run;
+use crate::storage::segment::{Extent, SegmentWriter, Stored};
+
+/// A partition's whole tail, and perhaps new records behind it, on their way to its segments.
+/// Dropping it leaves the partition as it was.
+pub(crate) struct Spill<'a> {
+    partition: &'a Partition,
+    writer: SegmentWriter,
+    /// Segments before the writer's that neither the journal nor a checkpoint describes in full.
+    unrecorded: Vec<Stored>,
+    _writing: MutexGuard<'a, ()>,
+}
+
+impl Partition {
+    /// Writes the tail to the segments, without a sync.
+    pub(crate) fn write_behind(&self) -> Result<()> {
+        if self.contents.lock().tail.first_offset().is_none() {
+            return Ok(());
+        }
+        let written = self.spill([], 0)?.finish();
+        written
+            .iter()
+            .try_for_each(|stored| stored.segment.start_sync())
+    }
+
+    /// Writes the tail, then `runs`, which were appended `now`.
+    pub(crate) fn spill<'r>(
+        &self,
+        runs: impl IntoIterator<Item = (Run, &'r [u8]), IntoIter: Clone>,
+        now: i64,
+    ) -> Result<Spill<'_>> {
+        let writing = self.writing.lock();
+        let config = self.topic.config();
+        let (chunks, last, unrecorded) = self.change(|contents| {
+            contents.tail.seal();
+            let chunks: Vec<_> = contents.tail.chunks_from(0).cloned().collect();
+            let mut newest_first = contents.segments.iter().rev().peekable();
+            let last =
+                newest_first.next_if(|last| !contents.sealed && last.meta.id.generation == 0);
+            let grown = |stored: &&Stored| stored.meta.len > stored.segment.recorded_bytes();
+            let mut unrecorded: Vec<_> = newest_first.take_while(grown).cloned().collect();
+            unrecorded.reverse();
+            (chunks, last.cloned(), unrecorded)
+        });
+
+        let mut writer = SegmentWriter::new(&self.folder, config, 0, last);
+        let runs = runs.into_iter();
+        let tail_bytes: usize = chunks.iter().map(|chunk| chunk.bytes.len()).sum();
+        writer.reserve(tail_bytes + runs.clone().map(|(_, bytes)| bytes.len()).sum::<usize>());
+        for chunk in &chunks {
+            writer.push(&chunk.run, &chunk.bytes, chunk.appended)?;
+        }
+        for (run, bytes) in runs {
+            writer.push(&run, bytes, Period::at(now))?;
+        }
+        writer.flush()?;
+        Ok(Spill {
+            partition: self,
+            writer,
+            unrecorded,
+            _writing: writing,
+        })
+    }
+}
+
+impl Spill<'_> {
+    /// What a journal frame must say for recovery to find all of the partition's records.
+    pub(crate) fn description(&self) -> Vec<SegmentMeta> {
+        let written = self.writer.extents().iter().map(|extent| &extent.stored);
+        let all = self.unrecorded.iter().chain(written);
+        let grown = all.filter(|stored| stored.meta.len > stored.segment.recorded_bytes());
+        grown.map(|stored| stored.meta).collect()
+    }
+
+    /// Makes the written records count, and returns the segments of [`Self::description`].
+    pub(crate) fn finish(self) -> Vec<Stored> {
+        let written = self.writer.finish().into_iter().map(Extent::into_stored);
+        let written: Vec<_> = written.collect();
+        self.partition.extend(written.iter().cloned());
+        let mut segments = self.unrecorded;
+        segments.extend(written);
+        segments
+    }
+}

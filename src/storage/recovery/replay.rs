@@ -1,0 +1,156 @@
+//! Applies the journal's frames to the checkpoint's topics, in memory.
+
+use std::sync::Arc;
+
+use super::scan::Scan;
+use crate::error::{Error, Result};
+use crate::format::block;
+use crate::format::change::{self, Change, Step};
+use crate::format::checkpoint::{Checkpoint, SegmentMeta};
+use crate::storage::catalog::{Catalog, Dropped};
+use crate::storage::partition::Partition;
+use crate::storage::segment::{Blocks, Found, Segment, Stored};
+use crate::storage::volume::Volume;
+
+pub(super) struct Replayed {
+    pub catalog: Catalog,
+    pub frames: u64,
+    /// Segments that unproven frames refer to.
+    pub unproven_segments: Vec<Arc<Segment>>,
+    /// Whether any frame dropped a file.
+    pub dropped_files: bool,
+}
+
+/// Cuts `scan` at the first unproven frame whose records did not reach their segments.
+pub(super) fn replay(
+    volume: &Arc<Volume>,
+    checkpoint: &Checkpoint,
+    scan: &mut Scan,
+) -> Result<Replayed> {
+    let [path, _] = volume.layout.checkpoints();
+    let catalog = Catalog::restore(volume, checkpoint.next_topic, &checkpoint.topics);
+    let mut catalog =
+        catalog.ok_or_else(|| Error::damaged(&path, "its topics contradict each other"))?;
+    let (mut dropped, mut unproven_segments) = (Dropped::default(), Vec::<Arc<Segment>>::new());
+
+    for index in 0..scan.frames.len() {
+        let frame = &scan.frames[index];
+        let senseless = || {
+            let reason = format!("the write at byte {} makes no sense", frame.start.position);
+            Error::damaged(&scan.path(frame), reason)
+        };
+        let (now, changes) = change::decode(scan.payload(frame)).ok_or_else(senseless)?;
+        let unproven = match frame.end > scan.proven {
+            true => referred_to(&catalog, &changes),
+            false => Vec::new(),
+        };
+        if !are_whole(&unproven)? {
+            scan.cut(index);
+            break;
+        }
+        for change in &changes {
+            match frame.end <= checkpoint.taken_at {
+                true => complete(&catalog, change, now),
+                false => apply(&mut catalog, change, now, &mut dropped).ok_or_else(senseless)?,
+            }
+        }
+        for Growth {
+            partition,
+            before,
+            after,
+        } in unproven
+        {
+            let segment = partition.segment(&after).segment;
+            segment.distrust(before.meta.len..after.len);
+            if !unproven_segments
+                .last()
+                .is_some_and(|last| Arc::ptr_eq(last, &segment))
+            {
+                unproven_segments.push(segment);
+            }
+        }
+    }
+    catalog
+        .partitions()
+        .for_each(|partition| partition.publish(partition.accepted_end()));
+    Ok(Replayed {
+        catalog,
+        frames: scan.frames.len() as u64,
+        unproven_segments,
+        dropped_files: !dropped.is_empty(),
+    })
+}
+
+fn apply(
+    catalog: &mut Catalog,
+    change: &Change<'_>,
+    now: i64,
+    dropped: &mut Dropped,
+) -> Option<()> {
+    match change {
+        Change::Append(id, run, bytes) => {
+            let partition = catalog.partition(*id)?;
+            (run.span.offset >= partition.accepted_end())
+                .then(|| drop(partition.append(run, bytes, now)))
+        }
+        Change::Step(step) => catalog.apply(step, dropped),
+    }
+}
+
+/// For a change from while the checkpoint was being taken: adds only what that lacks.
+fn complete(catalog: &Catalog, change: &Change<'_>, now: i64) {
+    if let Change::Append(id, run, bytes) = change
+        && let Some(partition) = catalog.partition(*id)
+        && run.span.offset >= partition.accepted_end()
+    {
+        partition.append(run, bytes, now);
+    }
+}
+
+/// Blocks that a frame says were added to a segment.
+struct Growth {
+    partition: Arc<Partition>,
+    before: Stored,
+    after: SegmentMeta,
+}
+
+fn referred_to(catalog: &Catalog, changes: &[Change<'_>]) -> Vec<Growth> {
+    let mut growths = Vec::new();
+    for change in changes {
+        if let Change::Step(Step::Extend {
+            partition,
+            segments,
+        }) = change
+            && let Some(partition) = catalog.partition(*partition)
+        {
+            growths.extend(segments.iter().map(|&after| Growth {
+                partition: Arc::clone(partition),
+                before: partition.segment(&after),
+                after,
+            }));
+        }
+    }
+    growths
+}
+
+fn are_whole(growths: &[Growth]) -> Result<bool> {
+    for Growth { before, after, .. } in growths {
+        let stored = Stored {
+            meta: *after,
+            segment: Arc::clone(&before.segment),
+        };
+        let mut blocks = Blocks::from(&stored, before.meta.len, before.meta.end);
+        let mut digest = before.meta.digest;
+        while let Some(Found::Block(block)) = blocks.next()? {
+            match blocks.run(&block) {
+                Ok(_) => digest = block::chain(digest, block.header.checksum),
+                Err(Error::Corrupt { .. }) => return Ok(false),
+                Err(error) => return Err(error),
+            }
+        }
+        if digest != after.digest {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,208 @@
+//! Reads the journal from a checkpoint to its first bad frame, and finds out how much of it had
+//! been synced.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use crate::error::{At, Error, Result};
+use crate::format::checkpoint::Checkpoint;
+use crate::format::frame::{self, Frame, MARK_BYTES, Point};
+use crate::format::{Sequence, StoreId};
+use crate::storage::journal::{Chain, JournalFile};
+use crate::storage::layout::parse_journal_name;
+use crate::storage::volume::{Volume, if_present};
+
+pub(super) struct Scan {
+    store: StoreId,
+    /// The files before the current one.
+    passed: Vec<Stretch>,
+    current: Stretch,
+    others: BTreeMap<u32, JournalFile>,
+    pub frames: Vec<Located>,
+    /// Just past the last good frame.
+    pub end: Point,
+    pub proven: Sequence,
+    /// The checkpoint holds what lies before this.
+    start: Sequence,
+}
+
+/// A file of the chain, read from where the chain enters it to its end.
+struct Stretch {
+    file: JournalFile,
+    start: Point,
+    bytes: Vec<u8>,
+}
+
+/// A frame of changes.
+#[derive(Clone)]
+pub(super) struct Located {
+    pub start: Point,
+    pub end: Sequence,
+    stretch: usize,
+    payload: Range<usize>,
+}
+
+impl Stretch {
+    fn read(volume: &Volume, files: &mut BTreeMap<u32, JournalFile>, start: Point) -> Result<Self> {
+        let path = volume.layout.journal_file(start.file);
+        let file = files
+            .remove(&start.file)
+            .ok_or_else(|| Error::damaged(&path, "it is missing"))?;
+        if file.len < start.file_bytes.max(start.position) {
+            return Err(Error::damaged(&path, "it has been shortened"));
+        }
+        let bytes = file.read(start.position, u64::MAX)?;
+        Ok(Self { file, start, bytes })
+    }
+
+    fn index_of(&self, point: &Point) -> usize {
+        ((point.position - self.start.position) as usize).min(self.bytes.len())
+    }
+}
+
+impl Scan {
+    pub(super) fn read(volume: &Volume, checkpoint: &Checkpoint) -> Result<Self> {
+        let dir = volume.layout.journal();
+        let names = if_present(volume.disk().list(&dir), &dir)?.unwrap_or_default();
+        let numbers = names.iter().filter_map(|name| parse_journal_name(name));
+        let opened = numbers.map(|number| Ok((number, JournalFile::open(volume, number)?)));
+        let mut others = opened.collect::<Result<_>>()?;
+        let mut scan = Self {
+            store: volume.id,
+            passed: Vec::new(),
+            current: Stretch::read(volume, &mut others, checkpoint.replay_from)?,
+            others,
+            frames: Vec::new(),
+            end: checkpoint.replay_from,
+            proven: checkpoint.taken_at,
+            start: checkpoint.replay_from.sequence,
+        };
+        scan.follow_chain(volume)?;
+        scan.find_later_proof()?;
+        Ok(scan)
+    }
+
+    fn follow_chain(&mut self, volume: &Volume) -> Result<()> {
+        loop {
+            let (start, index) = (self.end, self.current.index_of(&self.end));
+            let Some((frame, len)) =
+                frame::decode(self.store, &start, &self.current.bytes[index..])
+            else {
+                return Ok(());
+            };
+            self.end = start.after(len);
+            match frame {
+                Frame::Changes(_) => self.frames.push(Located {
+                    start,
+                    end: self.end.sequence,
+                    stretch: self.passed.len(),
+                    payload: index + frame::HEADER_BYTES..index + len,
+                }),
+                Frame::Mark(mark) => self.proven = self.proven.max(mark.synced),
+                Frame::Link(to) if to.file == start.file => self.end.salt = to.salt,
+                Frame::Link(to) => {
+                    let next = Stretch::read(volume, &mut self.others, to)?;
+                    self.passed.push(std::mem::replace(&mut self.current, next));
+                    self.end = to;
+                }
+            }
+        }
+    }
+
+    /// Looks for marks behind the bad frame: in the rest of its file, and in any file begun later.
+    fn find_later_proof(&mut self) -> Result<()> {
+        let rest = &self.current.bytes[self.current.index_of(&self.end)..];
+        let mut marks = frame::find_marks(self.store, self.end.position, rest);
+        for file in self.others.values() {
+            let head = frame::decode_mark(self.store, 0, &file.read(0, MARK_BYTES as u64)?);
+            if head.is_some_and(|head| head.sequence > self.end.sequence) {
+                marks.extend(frame::find_marks(self.store, 0, &file.read(0, u64::MAX)?));
+            }
+        }
+        self.proven = marks
+            .iter()
+            .map(|mark| mark.synced)
+            .fold(self.proven, Sequence::max);
+        Ok(())
+    }
+
+    /// Fails if the bad frame had been synced, and so is damage and not a torn write.
+    pub(super) fn check_whole(&self) -> Result<()> {
+        if self.end.sequence < self.proven {
+            let position = self.end.position;
+            let reason = format!("the synced write at byte {position} is unreadable");
+            return Err(Error::damaged(&self.current.file.path, reason));
+        }
+        Ok(())
+    }
+
+    fn stretch(&self, index: usize) -> &Stretch {
+        self.passed.get(index).unwrap_or(&self.current)
+    }
+
+    pub(super) fn payload(&self, frame: &Located) -> &[u8] {
+        &self.stretch(frame.stretch).bytes[frame.payload.clone()]
+    }
+
+    pub(super) fn path(&self, frame: &Located) -> PathBuf {
+        self.stretch(frame.stretch).file.path.to_path_buf()
+    }
+
+    /// Ends the journal before the frame at `index`.
+    pub(super) fn cut(&mut self, index: usize) {
+        let Some(first) = self.frames.drain(index..).next() else {
+            return;
+        };
+        self.end = first.start;
+        while self.passed.len() > first.stretch
+            && let Some(earlier) = self.passed.pop()
+        {
+            let later = std::mem::replace(&mut self.current, earlier).file;
+            self.others.insert(later.number, later);
+        }
+    }
+
+    /// After a failed sync, bytes can be in the page cache that no later sync would write out.
+    pub(super) fn write_unproven_again(&mut self) -> Result<()> {
+        let ends = self.ends();
+        for (stretch, end) in self.passed.iter_mut().chain([&mut self.current]).zip(ends) {
+            let start = stretch.start;
+            let range = self.proven.0.saturating_sub(start.sequence.0)..end.0 - start.sequence.0;
+            if let Some(bytes) = stretch.bytes.get(range.start as usize..range.end as usize)
+                && !bytes.is_empty()
+            {
+                let file = &mut stretch.file;
+                file.write(bytes, start.position + range.start)
+                    .at(&file.path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Where the chain leaves each of its files.
+    fn ends(&self) -> Vec<Sequence> {
+        let later = self.passed.iter().chain([&self.current]).skip(1);
+        later
+            .map(|stretch| stretch.start.sequence)
+            .chain([self.end.sequence])
+            .collect()
+    }
+
+    pub(super) fn into_chain(self) -> Chain {
+        let ends = self.ends();
+        Chain {
+            full: self
+                .passed
+                .into_iter()
+                .map(|stretch| stretch.file)
+                .zip(ends)
+                .collect(),
+            current: self.current.file,
+            end: self.end,
+            free: self.others.into_values().collect(),
+            accepted: self.frames.last().map_or(self.start, |frame| frame.end),
+            proven: self.proven,
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Makes the partitions' folders match the recovered topics.
+
+use std::path::Path;
+
+use super::Recovery;
+use crate::env::{Access, Disk};
+use crate::error::{At, Error, Result};
+use crate::format::checkpoint::SegmentId;
+use crate::storage::engine::Engine;
+use crate::storage::layout::{LOG, parse_partition_name, parse_segment_name, segment_name};
+use crate::storage::partition::Partition;
+use crate::storage::segment::remove_if_empty;
+use crate::storage::volume::if_present;
+
+struct Sweep<'a> {
+    disk: &'a dyn Disk,
+    may_delete: bool,
+    report: Recovery,
+}
+
+/// `may_delete` is the outcome of proving the steps that dropped files.
+pub(super) fn sweep(engine: &Engine, may_delete: Result<()>) -> Result<Recovery> {
+    let may_delete = match may_delete {
+        Err(Error::StorageFull { .. }) => false,
+        result => result.map(|()| true)?,
+    };
+    let (disk, root) = (engine.volume.disk(), engine.volume.layout.partitions());
+    let mut sweep = Sweep {
+        disk,
+        may_delete,
+        report: Recovery::default(),
+    };
+    let catalog = engine.catalog.read();
+
+    let names = match if_present(disk.list(&root), &root)? {
+        Some(names) => names,
+        None => {
+            disk.create_dir(&root).at(&root)?;
+            engine.volume.sync_dir(&engine.volume.layout.root)?;
+            Vec::new()
+        }
+    };
+    for name in names {
+        let Some(id) = parse_partition_name(&name) else {
+            continue;
+        };
+        let dir = root.join(name);
+        let tidied = match catalog.partition(id) {
+            Some(partition) if partition.folder.path() == dir => {
+                let kept: Vec<_> = partition
+                    .segments()
+                    .iter()
+                    .map(|stored| stored.meta.id)
+                    .collect();
+                sweep.remove_segments(&dir, &kept)
+            }
+            // Someone's copy of a folder.
+            Some(_) => Ok(()),
+            None => sweep
+                .remove_segments(&dir, &[])
+                .and_then(|()| remove_if_empty(disk, &dir)),
+        };
+        if let Err(error) = tidied {
+            tracing::warn!(%error, "leftover files stay until the next open");
+        }
+    }
+    for partition in catalog.partitions() {
+        if let Err(error) = sweep.check_last_segment(partition) {
+            tracing::warn!(%error, "a partition goes on in a new segment");
+            partition.seal();
+        }
+    }
+    Ok(sweep.report)
+}
+
+impl Sweep<'_> {
+    /// Deletes every segment's files but those of `kept`, which is sorted.
+    fn remove_segments(&mut self, dir: &Path, kept: &[SegmentId]) -> Result<()> {
+        let names = self.disk.list(dir).at(dir)?;
+        let is_leftover = |id| self.may_delete && kept.binary_search(&id).is_err();
+        for name in names
+            .iter()
+            .filter(|name| parse_segment_name(name).is_some_and(is_leftover))
+        {
+            let path = dir.join(name);
+            self.disk.remove_file(&path).at(&path)?;
+            self.report.removed_files.push(path);
+        }
+        // The last segment gets a closer look of its own.
+        let logs = kept.iter().rev().skip(1).map(|&id| segment_name(id, LOG));
+        let missing = logs.filter(|log| names.binary_search(log).is_err());
+        self.report
+            .damaged_files
+            .extend(missing.map(|log| dir.join(log)));
+        Ok(())
+    }
+
+    /// Cuts it back to what is recorded. If it lacks some of that, nothing more is put in it.
+    fn check_last_segment(&mut self, partition: &Partition) -> Result<()> {
+        let Some(last) = partition.segments().pop() else {
+            return Ok(());
+        };
+        let path = last.segment.path();
+        let file = if_present(self.disk.open(&path, Access::Write), &path)?;
+        let len = file.as_ref().map_or(Ok(0), |file| file.len()).at(&path)?;
+        match file {
+            Some(_) if len == last.meta.len => {}
+            Some(file) if len > last.meta.len => {
+                file.set_len(last.meta.len).at(&path)?;
+                self.report.trimmed_files.push((path, len - last.meta.len));
+            }
+            _ => {
+                partition.seal();
+                self.report.damaged_files.push(path);
+            }
+        }
+        Ok(())
+    }
+}

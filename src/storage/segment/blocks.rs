@@ -1,0 +1,158 @@
+//! Walks a segment's blocks. Every read of a `.log` goes through here, so nothing is served
+//! unverified, and damage costs only the blocks that it touches.
+
+use std::io::ErrorKind;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::Stored;
+use crate::error::{Error, Result};
+use crate::format::block::{HEADER_BYTES, Header, MAGIC};
+use crate::model::Compression;
+
+/// How much to read at a time when going through a whole segment.
+const SCAN_BYTES: u64 = 256 << 10;
+
+pub(crate) enum Found {
+    Block(Block),
+    /// No header is readable up to the next block. These offsets may have been there.
+    Damage(Range<u64>),
+}
+
+/// A block whose header is sound. Its body has not been looked at.
+#[derive(Clone, Copy)]
+pub(crate) struct Block {
+    pub position: u64,
+    pub header: Header,
+}
+
+pub(crate) struct Blocks<'a> {
+    stored: &'a Stored,
+    position: u64,
+    /// No block from `position` on starts below this offset.
+    offset: u64,
+    window: Bytes,
+    window_start: u64,
+    read_ahead: u64,
+}
+
+impl<'a> Blocks<'a> {
+    pub(crate) fn all(stored: &'a Stored) -> Self {
+        Self::from(stored, 0, stored.meta.id.base)
+    }
+
+    /// Starts with the block at `position`. Damage there is reported as starting at `offset`.
+    pub(crate) fn from(stored: &'a Stored, position: u64, offset: u64) -> Self {
+        Self {
+            stored,
+            position,
+            offset,
+            window: Bytes::new(),
+            window_start: 0,
+            read_ahead: SCAN_BYTES,
+        }
+    }
+
+    /// Reads about this many bytes at a time.
+    pub(crate) fn read_ahead(mut self, bytes: u64) -> Self {
+        self.read_ahead = bytes.min(SCAN_BYTES);
+        self
+    }
+
+    /// Where the next block starts.
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    #[inline]
+    pub(crate) fn next(&mut self) -> Result<Option<Found>> {
+        if self.position >= self.stored.meta.len {
+            return Ok(None);
+        }
+        let position = self.position;
+        let Some(header) = self.header_at(position)? else {
+            return self.skip_damage().map(Some);
+        };
+        self.position += header.block_bytes();
+        self.offset = header.span.end;
+        Ok(Some(Found::Block(Block { position, header })))
+    }
+
+    /// The block's verified run, expanded if it was compressed.
+    #[inline]
+    pub(crate) fn run(&mut self, block: &Block) -> Result<Bytes> {
+        let (header, segment) = (&block.header, &self.stored.segment);
+        let corrupt = || segment.corrupt(header.span.offset..header.span.end);
+        let start = block.position + HEADER_BYTES as u64;
+        let within = self.load(start, header.body_bytes.into())?;
+        let body = self.window.slice(within);
+        if !header.matches(&body) {
+            return Err(corrupt());
+        }
+        if header.compression == Compression::None {
+            return Ok(body);
+        }
+        match header.expand(&body) {
+            Ok(run) => Ok(run.into()),
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                Err(Error::io(&segment.path(), error))
+            }
+            Err(_) => Err(corrupt()),
+        }
+    }
+
+    #[inline]
+    fn header_at(&mut self, position: u64) -> Result<Option<Header>> {
+        let within = self.load(position, HEADER_BYTES as u64)?;
+        let header = Header::decode(&self.window[within], self.stored.segment.seed, position);
+        let meta = &self.stored.meta;
+        Ok(header.filter(|header| {
+            position + header.block_bytes() <= meta.len && header.span.end <= meta.end
+        }))
+    }
+
+    #[cold]
+    fn skip_damage(&mut self) -> Result<Found> {
+        self.read_ahead = SCAN_BYTES;
+        let meta = &self.stored.meta;
+        let (position, offset) = self.next_sound_header()?.unwrap_or((meta.len, meta.end));
+        let lost = self.offset.min(offset)..offset;
+        (self.position, self.offset) = (position, offset);
+        Ok(Found::Damage(lost))
+    }
+
+    /// The position and first offset of the first block after `self.position`.
+    fn next_sound_header(&mut self) -> Result<Option<(u64, u64)>> {
+        let mut position = self.position + 1;
+        loop {
+            let within = self.load(position, HEADER_BYTES as u64)?;
+            if within.len() < HEADER_BYTES {
+                return Ok(None);
+            }
+            let ahead = &self.window[within.start..];
+            let Some(found) = memchr::memmem::find(ahead, MAGIC) else {
+                position += (ahead.len() - MAGIC.len()) as u64;
+                continue;
+            };
+            position += found as u64;
+            if let Some(header) = self.header_at(position)? {
+                return Ok(Some((position, header.span.offset)));
+            }
+            position += 1;
+        }
+    }
+
+    /// Where in the window the `len` bytes from `start` lie: fewer if the segment lacks them.
+    #[inline]
+    fn load(&mut self, start: u64, len: u64) -> Result<Range<usize>> {
+        if start < self.window_start || start + len > self.window_start + self.window.len() as u64 {
+            let available = self.stored.meta.len.saturating_sub(start);
+            let wanted = len.max(self.read_ahead).min(available);
+            self.window = (self.stored.segment).read(start..start + wanted, len.min(available))?;
+            self.window_start = start;
+        }
+        let from = (start - self.window_start) as usize;
+        Ok(from..self.window.len().min(from + len as usize))
+    }
+}

@@ -1,0 +1,279 @@
+//! A segment: one `.log` file of blocks, and its two indexes.
+//!
+//! A [`Segment`] is the files; its partition keeps the [`SegmentMeta`] that says how much of them
+//! counts. Bytes that count are never changed. Files are opened on first use, and closed when the
+//! cache needs room.
+
+mod blocks;
+mod cache;
+mod folder;
+mod index;
+mod writer;
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub(crate) use blocks::{Block, Blocks, Found};
+pub(crate) use cache::Caches;
+pub(crate) use folder::{Folder, remove_if_empty};
+pub(crate) use writer::{Extent, SegmentWriter, block_bytes};
+
+use super::layout::{self, LOG, SEGMENT_FILES};
+use super::volume::{SyncDebt, Volume, if_present};
+use crate::env::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::env::{Access, File, Mapping};
+use crate::error::{At, Error, Result};
+use crate::format::checkpoint::{SegmentId, SegmentMeta};
+use crate::format::checksum;
+use cache::Slot;
+use index::Indexes;
+
+/// A read this large is worth pushing another segment's mapping out of the cache.
+const LARGE_READ_BYTES: u64 = 16 << 10;
+
+const REWRITE_STEP_BYTES: u64 = 1 << 20;
+
+/// A segment, with what it held at some moment.
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub meta: SegmentMeta,
+    pub segment: Arc<Segment>,
+}
+
+pub(crate) struct Segment {
+    folder: Arc<Folder>,
+    id: SegmentId,
+    /// Ties each checksum in its files to this store, partition and segment.
+    seed: u32,
+    file: Slot<dyn File>,
+    mapping: Slot<dyn Mapping>,
+    indexes: Indexes,
+    unsynced: SyncDebt,
+    /// Bytes that recovery read but nothing proves to be on disk. The next sync writes them again.
+    unproven: Mutex<Range<u64>>,
+    /// How much of it a checkpoint or the journal describes.
+    recorded_bytes: AtomicU64,
+    /// How much of it recovery will never cut off, and so may be mapped.
+    checkpointed_bytes: AtomicU64,
+    /// Set once it has left its partition: its files may be gone.
+    retired: AtomicBool,
+}
+
+impl Segment {
+    /// Touches no file.
+    pub(crate) fn new(folder: &Arc<Folder>, id: SegmentId) -> Arc<Self> {
+        let (store, partition) = (folder.volume.id, folder.partition);
+        let (index, generation) = (partition.index.into(), id.generation.into());
+        let identity = [store.0, partition.topic.0, index, id.base, generation];
+        Arc::new(Self {
+            folder: Arc::clone(folder),
+            id,
+            seed: checksum(0, identity.map(u64::to_le_bytes).as_flattened()),
+            file: Slot::default(),
+            mapping: Slot::default(),
+            indexes: Indexes::default(),
+            unsynced: SyncDebt::default(),
+            unproven: Mutex::default(),
+            recorded_bytes: AtomicU64::new(0),
+            checkpointed_bytes: AtomicU64::new(0),
+            retired: AtomicBool::new(false),
+        })
+    }
+
+    fn volume(&self) -> &Volume {
+        &self.folder.volume
+    }
+
+    /// The `.log` file.
+    pub(crate) fn path(&self) -> PathBuf {
+        self.path_of(LOG)
+    }
+
+    fn path_of(&self, extension: &str) -> PathBuf {
+        (self.folder.path()).join(layout::segment_name(self.id, extension))
+    }
+
+    /// The error for these offsets being unreadable.
+    pub(crate) fn corrupt(&self, offsets: Range<u64>) -> Error {
+        Error::Corrupt {
+            partition: self.folder.name.clone(),
+            offsets,
+            path: self.path(),
+        }
+    }
+
+    pub(crate) fn recorded_bytes(&self) -> u64 {
+        self.recorded_bytes.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn note_recorded(&self, len: u64) {
+        self.recorded_bytes.fetch_max(len, Ordering::AcqRel);
+    }
+
+    pub(crate) fn checkpointed_bytes(&self) -> u64 {
+        self.checkpointed_bytes.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn note_checkpointed(&self, len: u64) {
+        self.note_recorded(len);
+        self.checkpointed_bytes.fetch_max(len, Ordering::AcqRel);
+    }
+
+    pub(crate) fn retire(&self) {
+        self.retired.store(true, Ordering::SeqCst);
+    }
+
+    pub(crate) fn is_retired(&self) -> bool {
+        self.retired.load(Ordering::SeqCst)
+    }
+
+    fn open(self: &Arc<Self>, access: Access) -> Result<Option<Arc<dyn File>>> {
+        if let Some(file) = self.file.get() {
+            return Ok(Some(file));
+        }
+        let path = self.path();
+        let Some(file) = if_present(self.volume().disk().open(&path, access), &path)? else {
+            return Ok(None);
+        };
+        Ok(Some(self.volume().caches.keep_file(self, file)))
+    }
+
+    fn existing_file(self: &Arc<Self>) -> Result<Arc<dyn File>> {
+        let missing = || Error::io(&self.path(), std::io::ErrorKind::NotFound.into());
+        self.open(self.volume().access)?.ok_or_else(missing)
+    }
+
+    /// Makes the file, empty. One of the same name can only be a leftover.
+    fn create(self: &Arc<Self>) -> Result<()> {
+        self.folder.create()?;
+        self.open(Access::Create)?;
+        self.folder.new_files.incur();
+        self.cut(0)
+    }
+
+    fn write(self: &Arc<Self>, bytes: &[u8], position: u64) -> Result<()> {
+        let file = self.existing_file()?;
+        let written = file.write_at(bytes, position);
+        self.unsynced.incur();
+        written.map_err(|error| Error::io(&self.path(), error))
+    }
+
+    /// Drops what lies past `len`, none of which may count.
+    fn cut(self: &Arc<Self>, len: u64) -> Result<()> {
+        self.existing_file()?.set_len(len).at(&self.path())
+    }
+
+    /// The bytes in `range`, or as many as the file has: none if it is missing. From a mapping,
+    /// which ends with a block, there are only as many as it has, but at least `needed`.
+    fn read(self: &Arc<Self>, range: Range<u64>, needed: u64) -> Result<Bytes> {
+        let failed = |error| Error::io(&self.path(), error);
+        let len = range.end - range.start;
+        if let Some(mapping) = self.mapping_through(range.start + needed, len)? {
+            let end = range.end.min(mapping.len());
+            return mapping.bytes(range.start..end).map_err(failed);
+        }
+        match self.open(self.volume().access)? {
+            Some(file) => Ok(file.read(range.start, len as usize).map_err(failed)?.into()),
+            None => Ok(Bytes::new()),
+        }
+    }
+
+    fn mapping_through(
+        self: &Arc<Self>,
+        end: u64,
+        read_bytes: u64,
+    ) -> Result<Option<Arc<dyn Mapping>>> {
+        if let Some(mapping) = self.mapping.get().filter(|mapping| end <= mapping.len()) {
+            return Ok(Some(mapping));
+        }
+        let (volume, len) = (self.volume(), self.checkpointed_bytes());
+        let worthwhile = read_bytes >= LARGE_READ_BYTES || volume.caches.has_room_to_map(len);
+        if end > len || !volume.config.mappings || !worthwhile {
+            return Ok(None);
+        }
+        let Some(file) = self.open(volume.access)? else {
+            return Ok(None);
+        };
+        match file.map(len) {
+            Ok(mapping) => Ok(mapping.map(|mapping| volume.caches.keep_mapping(self, mapping))),
+            // A shortened file cannot be mapped, yet most of it can still be read.
+            Err(error) => {
+                tracing::debug!(path = ?self.path(), %error, "reading without a mapping");
+                Ok(None)
+            }
+        }
+    }
+
+    /// Notes that `bytes` may be only in the page cache, as may the file's name.
+    pub(crate) fn distrust(&self, bytes: Range<u64>) {
+        let mut unproven = self.unproven.lock();
+        let start = if unproven.is_empty() {
+            bytes.start
+        } else {
+            unproven.start
+        };
+        *unproven = start..bytes.end;
+        self.unsynced.incur();
+        self.folder.new_files.incur();
+        self.volume().new_folders.incur();
+    }
+
+    /// Sends written bytes on their way, so that no later sync has a long wait.
+    pub(crate) fn start_sync(self: &Arc<Self>) -> Result<()> {
+        match self.file.get() {
+            Some(file) => self.volume().sync(&self.path(), || file.start_sync()),
+            None => Ok(()),
+        }
+    }
+
+    /// Makes all that has been written durable, and the file's name too.
+    pub(crate) fn sync(self: &Arc<Self>) -> Result<()> {
+        let sync = || {
+            if self.unsynced.is_owed() {
+                self.sync_through(&*self.existing_file()?)?;
+            }
+            self.folder.sync()
+        };
+        match sync() {
+            // Its files are deleted only once the step that retired it is itself durable.
+            Err(Error::Io { source, .. })
+                if source.kind() == std::io::ErrorKind::NotFound && self.is_retired() =>
+            {
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    fn sync_through(&self, file: &dyn File) -> Result<()> {
+        self.unsynced.settle(|| {
+            self.volume().sync(&self.path(), || {
+                let unproven = std::mem::take(&mut *self.unproven.lock());
+                for start in unproven.clone().step_by(REWRITE_STEP_BYTES as usize) {
+                    let len = REWRITE_STEP_BYTES.min(unproven.end - start);
+                    file.write_at(&file.read(start, len as usize)?, start)?;
+                }
+                file.sync()
+            })
+        })
+    }
+
+    /// Lets go of its file and its mapping, without a sync.
+    pub(crate) fn close(&self) {
+        self.file.take();
+        self.mapping.take();
+    }
+
+    /// Deletes its files. Readers that hold its bytes keep them.
+    pub(crate) fn remove(&self) -> Result<()> {
+        self.close();
+        for extension in SEGMENT_FILES {
+            let path = self.path_of(extension);
+            if_present(self.volume().disk().remove_file(&path), &path)?;
+        }
+        Ok(())
+    }
+}

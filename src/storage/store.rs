@@ -1,0 +1,135 @@
+//! An open store's lifetime: it closes on request, or when its last handle goes.
+
+use std::fmt;
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::engine::Engine;
+use super::{recovery, rules};
+use crate::env::sync::{Mutex, Ordering};
+use crate::env::{Access, Env, FolderLock, TemporaryFolder};
+use crate::error::{At, Error, Result};
+use crate::model::Config;
+
+/// A handle that keeps the broker open. Every public handle holds one.
+#[derive(Clone)]
+pub(crate) struct Store(Arc<Open>);
+
+struct Open {
+    engine: Arc<Engine>,
+    /// `None` once it is closed.
+    tenancy: Mutex<Option<Tenancy>>,
+}
+
+/// What the store gives up when it closes.
+struct Tenancy {
+    /// A read-only store has none.
+    lock: Option<Box<dyn FolderLock>>,
+    temporary: Option<TemporaryFolder>,
+}
+
+impl Store {
+    /// Creates the folder if needed, locks it, and recovers from any crash.
+    pub(crate) fn open(env: Arc<dyn Env>, dir: &Path, config: Config) -> Result<Self> {
+        rules::check_config(&config)?;
+        let (engine, lock) = recovery::open(env, dir, config)?;
+        engine
+            .start_workers()
+            .inspect_err(|_| engine.stop_workers())?;
+        if engine.is_buffered() {
+            engine.request_sync();
+        }
+        Ok(Self::new(engine, Some(lock)))
+    }
+
+    pub(super) fn new(engine: Arc<Engine>, lock: Option<Box<dyn FolderLock>>) -> Self {
+        let tenancy = Mutex::new(Some(Tenancy {
+            lock,
+            temporary: None,
+        }));
+        Self(Arc::new(Open { engine, tenancy }))
+    }
+
+    /// Removes the folder when the store closes.
+    pub(crate) fn remove_on_close(&self, folder: TemporaryFolder) {
+        if let Some(tenancy) = &mut *self.0.tenancy.lock() {
+            tenancy.temporary = Some(folder);
+        }
+    }
+
+    pub(crate) fn close(&self) -> Result<()> {
+        self.0.close()
+    }
+}
+
+impl Open {
+    fn close(&self) -> Result<()> {
+        let mut tenancy = self.tenancy.lock();
+        let result = tenancy
+            .take()
+            .map_or(Ok(()), |tenancy| self.engine.shut_down(tenancy));
+        // A callback may be in `close` itself, waiting for this lock.
+        drop(tenancy);
+        self.engine.topic_watchers.wake_and_keep();
+        self.engine.wake_room_requests();
+        self.engine.finish_callbacks();
+        result
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        if let Err(error) = self.close() {
+            tracing::error!(%error, "the broker did not close cleanly; call `close` to handle this");
+        }
+    }
+}
+
+impl Engine {
+    fn shut_down(&self, tenancy: Tenancy) -> Result<()> {
+        let ledger = self.ledger.lock();
+        self.closed.store(true, Ordering::SeqCst);
+        drop(ledger);
+        self.stop_workers();
+
+        let mut chores = self.chores.lock();
+        let _growing = self.growing.lock();
+        let mut result = Ok(());
+        if self.volume.access == Access::Write {
+            result = self.flush();
+        }
+        if self.volume.access == Access::Write && result.is_ok() && tenancy.temporary.is_none() {
+            let removed = self.remove_dropped_files(&mut chores);
+            match self.take_checkpoint(&mut chores).and(removed) {
+                Err(error @ Error::OutcomeUnknown { .. }) => result = Err(error),
+                // Every write is durable in the journal, so this only makes the next open slower.
+                Err(error) => tracing::warn!(%error, "closing without tidying up"),
+                Ok(()) => {}
+            }
+        }
+        chores.is_finished = true;
+        self.volume.caches.clear();
+        self.ledger.lock().journal.close();
+
+        let root = &self.volume.layout.root;
+        let released = tenancy.lock.map_or(Ok(()), |lock| lock.release());
+        let removed = tenancy.temporary.map_or(Ok(()), TemporaryFolder::remove);
+        result.and(released.and(removed).at(root))
+    }
+}
+
+impl Deref for Store {
+    type Target = Arc<Engine>;
+
+    #[inline]
+    fn deref(&self) -> &Arc<Engine> {
+        &self.0.engine
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.volume.layout.root.fmt(f)
+    }
+}

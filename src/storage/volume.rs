@@ -1,0 +1,129 @@
+//! The data folder, as every file in it needs to know it: the disk, the caches, and whether a
+//! sync has ever failed.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use super::layout::Layout;
+use super::segment::Caches;
+use crate::env::sync::{AtomicU64, Mutex, Ordering};
+use crate::env::{Access, Disk, Env};
+use crate::error::{At, Error, Result};
+use crate::format::StoreId;
+use crate::model::Config;
+
+pub(crate) struct Volume {
+    pub env: Arc<dyn Env>,
+    pub layout: Layout,
+    pub config: Config,
+    pub id: StoreId,
+    /// `Read` for a broker that must change nothing, and otherwise `Write`.
+    pub access: Access,
+    pub caches: Caches,
+    /// Partition folders made since their parent was last synced.
+    pub new_folders: SyncDebt,
+    /// The memory that all tails take together.
+    pub tail_bytes: AtomicU64,
+    failed_sync: OnceLock<Arc<io::Error>>,
+}
+
+impl Volume {
+    pub(crate) fn new(
+        env: Arc<dyn Env>,
+        layout: Layout,
+        config: Config,
+        id: StoreId,
+        access: Access,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            caches: Caches::new(&config),
+            new_folders: SyncDebt::default(),
+            tail_bytes: AtomicU64::new(0),
+            failed_sync: OnceLock::new(),
+            env,
+            layout,
+            config,
+            id,
+            access,
+        })
+    }
+
+    pub(crate) fn disk(&self) -> &dyn Disk {
+        self.env.disk()
+    }
+
+    /// Runs a sync, unless one has failed before. The system may have dropped the unwritten pages
+    /// then, so a later success would prove nothing.
+    pub(crate) fn sync(&self, path: &Path, sync: impl FnOnce() -> io::Result<()>) -> Result<()> {
+        if self.failed_sync.get().is_none()
+            && let Err(error) = sync()
+        {
+            tracing::error!(?path, %error, "a sync failed; writes stop until the broker is reopened");
+            let cause = io::Error::new(error.kind(), format!("cannot sync {path:?}: {error}"));
+            self.failed_sync.get_or_init(|| cause.into());
+        }
+        match self.failed_sync() {
+            Some(source) => Err(Error::OutcomeUnknown { source }),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn sync_dir(&self, path: &Path) -> Result<()> {
+        self.sync(path, || self.disk().sync_dir(path))
+    }
+
+    #[inline]
+    pub(crate) fn failed_sync(&self) -> Option<Arc<io::Error>> {
+        self.failed_sync.get().cloned()
+    }
+}
+
+/// Changes to one file or folder that a sync has yet to cover.
+#[derive(Default)]
+pub(crate) struct SyncDebt {
+    changes: AtomicU64,
+    synced: AtomicU64,
+    /// Of two overlapping syncs, only one might hear of a failure.
+    syncing: Mutex<()>,
+}
+
+impl SyncDebt {
+    /// Call after the change has been made.
+    pub(crate) fn incur(&self) {
+        self.changes.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub(crate) fn is_owed(&self) -> bool {
+        self.synced.load(Ordering::SeqCst) < self.changes.load(Ordering::SeqCst)
+    }
+
+    /// Returns once a sync has covered every change made before the call.
+    pub(crate) fn settle(&self, sync: impl FnOnce() -> Result<()>) -> Result<()> {
+        let wanted = self.changes.load(Ordering::SeqCst);
+        let _syncing = self.syncing.lock();
+        if self.synced.load(Ordering::SeqCst) < wanted {
+            let covered = self.changes.load(Ordering::SeqCst);
+            sync()?;
+            self.synced.store(covered, Ordering::SeqCst);
+        }
+        Ok(())
+    }
+}
+
+/// `None` in place of a missing file's or folder's error.
+pub(crate) fn if_present<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some).at(path),
+    }
+}
+
+/// All of a small file, if it exists.
+pub(crate) fn read_whole(disk: &dyn Disk, path: &Path) -> Result<Option<Vec<u8>>> {
+    let read = || {
+        let file = disk.open(path, Access::Read)?;
+        file.read(0, file.len()? as usize)
+    };
+    if_present(read(), path)
+}

@@ -1,0 +1,91 @@
+//! The broker's background workers, which all stop when it closes.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::engine::Engine;
+use crate::env::sync::{AtomicBool, Mutex, Ordering};
+use crate::env::{Task, Worker};
+use crate::error::{At, Result};
+
+#[derive(Default)]
+pub(super) struct Workers {
+    /// Syncs frames that nobody is waiting for.
+    pub sync: Duty,
+    /// Makes journal files ahead of need.
+    pub growth: Duty,
+    /// Writes tails behind, takes checkpoints and deletes dropped files.
+    pub chores: Duty,
+    all: Mutex<Vec<Arc<dyn Worker>>>,
+}
+
+/// A worker that writers ask for often. Asking again before its round begins costs one load.
+#[derive(Default)]
+pub(super) struct Duty {
+    worker: OnceLock<Arc<dyn Worker>>,
+    requested: AtomicBool,
+}
+
+impl Duty {
+    #[inline]
+    pub(super) fn request(&self) {
+        self.request_at(|| Duration::ZERO);
+    }
+
+    #[inline]
+    pub(super) fn request_at(&self, time: impl FnOnce() -> Duration) {
+        if !self.requested.load(Ordering::SeqCst)
+            && let Some(worker) = self.worker.get()
+            && !self.requested.swap(true, Ordering::SeqCst)
+        {
+            worker.wake_at(time());
+        }
+    }
+}
+
+impl Engine {
+    /// Sets up a worker that stops, and drops its task, when the broker closes. The task must not
+    /// run users' code, nor hold a [`Store`](super::Store), which would keep the broker open.
+    pub(crate) fn spawn(&self, name: &'static str, task: Task) -> Result<Arc<dyn Worker>> {
+        let mut all = self.workers.all.lock();
+        self.check_open()?;
+        let worker = self.env().worker(name, task).at(&self.volume.layout.root)?;
+        all.push(Arc::clone(&worker));
+        Ok(worker)
+    }
+
+    pub(super) fn start_workers(self: &Arc<Self>) -> Result<()> {
+        self.start("sync", |workers| &workers.sync, Self::flush)?;
+        self.start("growth", |workers| &workers.growth, Self::grow_ahead)?;
+        self.start("chores", |workers| &workers.chores, Self::do_chores)
+    }
+
+    fn start(
+        self: &Arc<Self>,
+        name: &'static str,
+        duty: fn(&Workers) -> &Duty,
+        round: fn(&Self) -> Result<()>,
+    ) -> Result<()> {
+        let engine = Arc::clone(self);
+        let task = move || {
+            duty(&engine.workers)
+                .requested
+                .store(false, Ordering::SeqCst);
+            if let Err(error) = round(&engine) {
+                // The work stays undone, so the first caller who needs it does it and is told.
+                tracing::warn!(worker = name, %error, "background work failed");
+            }
+            None
+        };
+        let worker = self.spawn(name, Box::new(task))?;
+        duty(&self.workers).worker.get_or_init(|| worker);
+        Ok(())
+    }
+
+    /// Call once the broker is marked closed.
+    pub(super) fn stop_workers(&self) {
+        let all = std::mem::take(&mut *self.workers.all.lock());
+        // Later workers build on earlier ones.
+        all.iter().rev().for_each(|worker| worker.stop());
+    }
+}
