@@ -36,6 +36,9 @@ mod properties;
 
 mod broker;
 
+#[cfg(feature = "testing")]
+pub mod testing;
+
 pub use broker::{Broker, PartitionDescription, Stats, TopicDescription};
 pub use consumer::{ConsumerConfig, OffsetReset};
 pub use error::{BoxError, Error, Result};

@@ -3,5 +3,7 @@
 mod support;
 
 mod assignors;
+#[cfg(feature = "testing")]
+mod fixture;
 mod producing;
 mod properties;
