@@ -24,6 +24,8 @@ mod format;
 
 mod message;
 
+pub mod codec;
+
 mod storage;
 
 mod group;
@@ -40,6 +42,7 @@ mod broker;
 pub mod testing;
 
 pub use broker::{Broker, PartitionDescription, Stats, TopicDescription};
+pub use codec::{Codec, Topic};
 pub use consumer::{ConsumerConfig, OffsetReset};
 pub use error::{BoxError, Error, Result};
 pub use group::assignor;

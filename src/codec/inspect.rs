@@ -1,0 +1,138 @@
+//! Walks a value, writing nothing, to find what a format would lose without an error.
+
+use serde::ser::{self, Error as _, Serialize, Serializer};
+use serde_json::Error;
+
+type Verdict = Result<(), Error>;
+
+/// A serializer that fails on one kind of content, and accepts all else.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Refuse {
+    /// JSON writes them as `null`, which an `Option` reads back as `None`.
+    NonFiniteNumbers,
+    /// Without field names, the next field's bytes are read in their place.
+    SkippedFields,
+}
+
+impl Refuse {
+    fn skipped(self, field: &str) -> Verdict {
+        if self == Self::SkippedFields {
+            let reason = format!("field `{field}` is left out, and would be misread; use `Json`");
+            return Err(Error::custom(reason));
+        }
+        Ok(())
+    }
+}
+
+/// Methods that have nothing to look at, and return `$result`.
+macro_rules! accept {
+    ($result:ty = $value:expr; $($method:ident($($argument:ty),*))*) => {$(
+        #[inline]
+        fn $method(self, $(_: $argument),*) -> Result<$result, Error> {
+            Ok($value(self))
+        }
+    )*};
+}
+
+/// Methods that look into their last argument.
+macro_rules! descend {
+    ($($method:ident($($argument:ty),*))*) => {$(
+        #[inline]
+        fn $method<T: Serialize + ?Sized>(self, $(_: $argument,)* value: &T) -> Verdict {
+            value.serialize(self)
+        }
+    )*};
+}
+
+impl Serializer for Refuse {
+    type Ok = ();
+    type Error = Error;
+    type SerializeSeq = Self;
+    type SerializeTuple = Self;
+    type SerializeTupleStruct = Self;
+    type SerializeTupleVariant = Self;
+    type SerializeMap = Self;
+    type SerializeStruct = Self;
+    type SerializeStructVariant = Self;
+
+    #[inline]
+    fn serialize_f32(self, number: f32) -> Verdict {
+        self.serialize_f64(number.into())
+    }
+
+    #[inline]
+    fn serialize_f64(self, number: f64) -> Verdict {
+        if self == Self::NonFiniteNumbers && !number.is_finite() {
+            return Err(Error::custom(format!(
+                "JSON cannot hold the number {number}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn collect_str<T: std::fmt::Display + ?Sized>(self, _: &T) -> Verdict {
+        Ok(())
+    }
+
+    /// As the format that is being checked for: a type may show each another shape.
+    fn is_human_readable(&self) -> bool {
+        *self == Self::NonFiniteNumbers
+    }
+
+    accept! { () = drop;
+        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
+        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
+        serialize_i128(i128) serialize_u128(u128) serialize_bool(bool) serialize_char(char)
+        serialize_str(&str) serialize_bytes(&[u8]) serialize_none() serialize_unit()
+        serialize_unit_struct(&'static str)
+        serialize_unit_variant(&'static str, u32, &'static str)
+    }
+
+    accept! { Self = std::convert::identity;
+        serialize_seq(Option<usize>) serialize_map(Option<usize>) serialize_tuple(usize)
+        serialize_tuple_struct(&'static str, usize)
+        serialize_tuple_variant(&'static str, u32, &'static str, usize)
+        serialize_struct(&'static str, usize)
+        serialize_struct_variant(&'static str, u32, &'static str, usize)
+    }
+
+    descend! {
+        serialize_some()
+        serialize_newtype_struct(&'static str)
+        serialize_newtype_variant(&'static str, u32, &'static str)
+    }
+}
+
+/// Looks into each part of a compound value.
+macro_rules! compound {
+    ($($kind:ident { $($method:ident($($name:ty)?))* $(, $skip:ident)? })*) => {$(
+        impl ser::$kind for Refuse {
+            type Ok = ();
+            type Error = Error;
+
+            $(#[inline]
+            fn $method<T: Serialize + ?Sized>(&mut self, $(_: $name,)? part: &T) -> Verdict {
+                part.serialize(*self)
+            })*
+
+            $(fn $skip(&mut self, field: &'static str) -> Verdict {
+                self.skipped(field)
+            })?
+
+            #[inline]
+            fn end(self) -> Verdict {
+                Ok(())
+            }
+        }
+    )*};
+}
+
+compound! {
+    SerializeSeq { serialize_element() }
+    SerializeTuple { serialize_element() }
+    SerializeTupleStruct { serialize_field() }
+    SerializeTupleVariant { serialize_field() }
+    SerializeMap { serialize_key() serialize_value() }
+    SerializeStruct { serialize_field(&'static str), skip_field }
+    SerializeStructVariant { serialize_field(&'static str), skip_field }
+}
