@@ -143,10 +143,16 @@ impl Journal {
         encode(&start, &mut self.pending);
         self.end = start.after(self.pending.len() - before);
         if write_now && let Err(error) = self.write_pending() {
-            // Whatever part of the frame was written fails its checksum, and is overwritten next.
             self.pending.truncate(before);
             self.end = start;
-            return Err(Error::io(&self.current.path, error));
+            // The part that was not written may equal what the file held, as zeros often do.
+            let erased = (self.current).write(&[0; frame::HEADER_BYTES], start.position);
+            return Err(match erased {
+                Ok(()) => Error::io(&self.current.path, error),
+                Err(_) => Error::OutcomeUnknown {
+                    source: error.into(),
+                },
+            });
         }
         Ok(())
     }
