@@ -2,6 +2,8 @@
 //!
 //! Writers carry on meanwhile. The two copies are always replaced whole, by renaming.
 
+use std::path::PathBuf;
+
 use super::chores::Chores;
 use super::engine::Engine;
 use super::layout::{Layout, draft_of};
@@ -100,8 +102,17 @@ pub(super) fn save(volume: &Volume, checkpoint: &Checkpoint) -> Result<()> {
     volume.sync_dir(&layout.root)
 }
 
-/// The newer readable copy, and whether the other is the same. `None` if neither file exists.
-pub(super) fn load(disk: &dyn Disk, layout: &Layout) -> Result<Option<(Checkpoint, bool)>> {
+/// How the other copy of a checkpoint compares with the one in use.
+#[derive(PartialEq)]
+pub(super) enum OtherCopy {
+    Same,
+    OlderOrMissing,
+    /// It may be newer, and a later attempt may be able to read it.
+    Unreadable(PathBuf),
+}
+
+/// The newer readable copy. `None` if neither file exists.
+pub(super) fn load(disk: &dyn Disk, layout: &Layout) -> Result<Option<(Checkpoint, OtherCopy)>> {
     let (mut copies, mut failure) = (Vec::new(), None);
     for path in layout.checkpoints() {
         match read_whole(disk, &path).map(|bytes| bytes.map(|bytes| Checkpoint::decode(&bytes))) {
@@ -111,20 +122,18 @@ pub(super) fn load(disk: &dyn Disk, layout: &Layout) -> Result<Option<(Checkpoin
                 return Err(Error::UnsupportedFormat { found });
             }
             Ok(Some(Err(Unreadable::Damaged))) => {
-                failure = Some(Error::damaged(
-                    &path,
-                    "no copy of the checkpoint is readable",
-                ));
+                let reason = "no copy of the checkpoint is readable";
+                failure = Some((Error::damaged(&path, reason), path));
             }
-            Err(error) => failure = Some(error),
+            Err(error) => failure = Some((error, path)),
         }
     }
-    let agree = matches!(copies.as_slice(), [a, b] if a.number == b.number);
-    match copies
-        .into_iter()
-        .max_by_key(|checkpoint| checkpoint.number)
-    {
-        Some(checkpoint) => Ok(Some((checkpoint, agree))),
-        None => failure.map_or(Ok(None), Err),
-    }
+    let other = match (copies.as_slice(), failure) {
+        ([], Some((error, _))) => return Err(error),
+        (_, Some((_, path))) => OtherCopy::Unreadable(path),
+        ([a, b], None) if a.number == b.number => OtherCopy::Same,
+        _ => OtherCopy::OlderOrMissing,
+    };
+    let newest = copies.into_iter().max_by_key(|copy| copy.number);
+    Ok(newest.map(|checkpoint| (checkpoint, other)))
 }

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint;
+use super::checkpoint::{self, OtherCopy};
 use super::engine::Engine;
 use super::journal::Journal;
 use super::layout::Layout;
@@ -66,23 +66,28 @@ pub(super) fn open(
         .as_ref()
         .map_or_else(|| founding::new_id(&*env), |(found, _)| found.store);
     let volume = Volume::new(env, layout, config, id, Access::Write);
-    let (checkpoint, copies_agree) = match found {
+    let (checkpoint, other_copy) = match found {
         Some(found) => found,
-        None => (founding::found(&volume)?, true),
+        None => (founding::found(&volume)?, OtherCopy::Same),
     };
-    let engine = recover(volume, &checkpoint, copies_agree)?;
+    let engine = recover(volume, &checkpoint, other_copy)?;
     Ok((engine, lock))
 }
 
 fn recover(
     volume: Arc<Volume>,
     checkpoint: &Checkpoint,
-    copies_agree: bool,
+    other_copy: OtherCopy,
 ) -> Result<Arc<Engine>> {
     let mut scan = scan::Scan::read(&volume, checkpoint)?;
     scan.check_whole()?;
     let replayed = replay::replay(&volume, checkpoint, &mut scan)?;
 
+    let copies_agree = other_copy == OtherCopy::Same;
+    if let OtherCopy::Unreadable(path) = other_copy {
+        // Were a later open to read it, it might count on segment bytes that the sweep cuts off.
+        volume.disk().remove_file(&path).at(&path)?;
+    }
     // The last run may have died between renaming a file and syncing its folder.
     volume.sync_dir(&volume.layout.root)?;
     volume.sync_dir(&volume.layout.journal())?;
