@@ -63,6 +63,14 @@ pub enum Error {
     #[error("topic {topic:?} exists with other settings: {difference}")]
     TopicMismatch { topic: String, difference: String },
 
+    /// No group has this name.
+    #[error("there is no group {group:?}; check the name")]
+    UnknownGroup { group: String },
+
+    /// The group cannot be changed from outside while it has members.
+    #[error("group {group:?} has members; close its consumers first")]
+    GroupInUse { group: String },
+
     /// The name breaks a rule.
     #[error("{name:?} is not a valid name: {reason}")]
     InvalidName { name: String, reason: String },

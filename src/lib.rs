@@ -34,6 +34,8 @@ mod producer;
 
 mod consumer;
 
+mod transaction;
+
 mod properties;
 
 mod broker;
@@ -43,9 +45,12 @@ pub mod testing;
 
 pub use broker::{Broker, PartitionDescription, Stats, TopicDescription};
 pub use codec::{Codec, Topic};
-pub use consumer::{ConsumerConfig, OffsetReset};
+pub use consumer::{
+    Consumer, ConsumerConfig, MessageStream, OffsetReset, Rebalance, RebalanceListener,
+    WakeupHandle,
+};
 pub use error::{BoxError, Error, Result};
-pub use group::assignor;
+pub use group::{GroupDescription, MemberDescription, PartitionProgress, assignor};
 pub use message::{IntoIter, Iter, Message, Messages, OwnedMessage};
 pub use model::{
     Commit, Compression, Config, Durability, IntoBytes, Record, RecordId, SeekTo, TopicConfig,
@@ -53,3 +58,4 @@ pub use model::{
 };
 pub use producer::{Partitioner, Producer};
 pub use storage::{Receipt, Recovery};
+pub use transaction::Transaction;

@@ -1,8 +1,10 @@
 //! The front: opens a folder, and makes the handles that work in it.
 
+mod groups;
 mod reading;
 mod stats;
 mod topics;
+mod transactions;
 
 use std::fmt;
 use std::path::Path;
@@ -13,9 +15,11 @@ pub use topics::{PartitionDescription, TopicDescription};
 
 use crate::env::{Env, RealEnv, TemporaryFolder};
 use crate::error::{At, Result};
+use crate::group::Groups;
 use crate::model::Config;
 use crate::producer::{Partitioner, Producer};
 use crate::storage::{Recovery, Store};
+use crate::transaction::Producers;
 
 /// Owns one data folder. Clones share it, on any threads.
 ///
@@ -24,6 +28,8 @@ use crate::storage::{Recovery, Store};
 #[derive(Clone)]
 pub struct Broker {
     pub(crate) store: Store,
+    pub(crate) groups: Groups,
+    producers: Arc<Producers>,
 }
 
 impl Broker {
@@ -68,7 +74,11 @@ impl Broker {
 
     /// Adds the layers above storage.
     fn over(store: Store) -> Result<Self> {
-        Ok(Self { store })
+        Ok(Self {
+            groups: Groups::new(store.clone()),
+            producers: Arc::new(Producers::new()),
+            store,
+        })
     }
 
     /// The data folder.

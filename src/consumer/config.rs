@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
 use crate::group::assignor::{Assignor, CooperativeStickyAssignor};
 use crate::group::{Rival, Strategy};
+use crate::storage::rules;
 
 /// Where a consumer starts in a partition for which its group has no commit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -101,6 +103,21 @@ impl Default for ConsumerConfig {
 }
 
 impl ConsumerConfig {
+    pub(super) fn check(&self) -> Result<()> {
+        rules::require(
+            self.max_poll_records > 0,
+            "max_poll_records",
+            "it must be at least 1",
+        )?;
+        let has_time = !self.max_poll_interval.is_zero();
+        rules::require(has_time, "max_poll_interval", "it must be above zero")?;
+        if let Some(id) = &self.instance_id {
+            rules::require(self.group.is_some(), "instance_id", "it needs a group")?;
+            rules::check_name(id)?;
+        }
+        Ok(())
+    }
+
     /// The group that it shares partitions with, and commits for.
     pub fn group(mut self, name: &str) -> Self {
         self.group = Some(name.into());

@@ -1,7 +1,30 @@
 //! Consumer groups: who reads which partition, and how far each group has come.
+//!
+//! The [`coordinator`] decides and the [`offsets`] remember. One lock, in the [`registry`], guards
+//! both, so that a commit is checked and accepted while no partition can change hands. A poll that
+//! has nothing to do with its group takes only the lock of its own [`Mailbox`].
+//!
+//! Lock order: the registry; then a tenure's progress, a mailbox, or any of the engine's.
 
+mod admin;
 pub mod assignor;
+mod commits;
 mod coordinator;
+mod mailbox;
+mod membership;
+mod offsets;
+mod registry;
 mod subscription;
+mod table;
+mod tenure;
 
-pub(crate) use coordinator::{Rival, Strategy};
+pub use admin::{GroupDescription, MemberDescription, PartitionProgress};
+pub(crate) use commits::Commits;
+pub(crate) use coordinator::{Application, Plan, Rival, Step, Strategy};
+pub(crate) use mailbox::Mailbox;
+pub(crate) use membership::{Grant, Membership};
+pub(crate) use offsets::check_name;
+pub(crate) use registry::Groups;
+pub(crate) use subscription::{Pattern, Subscription};
+pub(crate) use table::Table;
+pub(crate) use tenure::Stretch;

@@ -1,7 +1,9 @@
 //! The result of one poll or read: slices of blocks, decoded as they are iterated.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::{fmt, slice};
 
 use bytes::Bytes;
@@ -20,6 +22,8 @@ pub struct Messages {
     slices: Vec<Slice>,
     len: usize,
     pub(crate) skipped: Vec<(TopicPartition, Range<u64>)>,
+    /// For each partition, what its group needs in order to commit these offsets.
+    pub(crate) origins: Vec<(Arc<dyn Any + Send + Sync>, Range<u64>)>,
 }
 
 /// Part of a verified run, with the offset and time at which it starts.

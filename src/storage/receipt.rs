@@ -20,6 +20,8 @@ pub struct Receipt<T> {
     engine: Arc<Engine>,
     sequence: Sequence,
     value: Option<T>,
+    /// Stands in for the value. Boxed, to keep receipts small.
+    refusal: Option<Box<Error>>,
 }
 
 impl Engine {
@@ -33,6 +35,25 @@ impl Engine {
             engine: Arc::clone(self),
             sequence,
             value: Some(value),
+            refusal: None,
+        })
+    }
+
+    /// A refusal that rests on the frames up to `cause`, and so is told once they are acknowledged.
+    pub(crate) fn refusal<T>(
+        self: &Arc<Self>,
+        cause: Sequence,
+        error: Error,
+    ) -> Result<Receipt<T>> {
+        if self.is_acknowledged(cause) || !self.env().has_threads() {
+            return self.wait(cause).and(Err(error));
+        }
+        self.request_sync();
+        Ok(Receipt {
+            engine: Arc::clone(self),
+            sequence: cause,
+            value: None,
+            refusal: Some(error.into()),
         })
     }
 }
@@ -57,6 +78,9 @@ impl<T> Receipt<T> {
     }
 
     fn take_value(&mut self) -> Result<T> {
+        if let Some(refusal) = self.refusal.take() {
+            return Err(*refusal);
+        }
         self.value.take().ok_or_else(|| Error::InvalidState {
             reason: "this receipt has already been awaited".into(),
         })

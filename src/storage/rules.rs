@@ -80,7 +80,7 @@ pub(super) fn check_config(config: &Config) -> Result<()> {
     require(config.open_files > 0, "open_files", "it must be at least 1")
 }
 
-pub(super) fn require(holds: bool, key: &str, reason: &str) -> Result<()> {
+pub(crate) fn require(holds: bool, key: &str, reason: &str) -> Result<()> {
     if holds {
         Ok(())
     } else {

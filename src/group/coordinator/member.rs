@@ -46,7 +46,7 @@ pub(crate) struct Member {
     pub id: String,
     pub terms: Application,
     /// What it has been told that it owns.
-    pub held: BTreeSet<TopicPartition>,
+    pub(super) held: BTreeSet<TopicPartition>,
     pub(super) target: BTreeSet<TopicPartition>,
     /// Partitions of deleted topics that it still thinks it holds.
     pub(super) lost: Vec<TopicPartition>,
@@ -76,6 +76,15 @@ impl Member {
 
     pub(crate) fn is_present(&self) -> bool {
         self.away_until.is_none()
+    }
+
+    /// What it holds or, while it is away, what waits for it.
+    pub(crate) fn assignment(&self) -> &BTreeSet<TopicPartition> {
+        if self.is_present() {
+            &self.held
+        } else {
+            &self.target
+        }
     }
 
     /// Whether it subscribes to the topic, or has yet to give up a part of it.

@@ -26,9 +26,12 @@ use member::Member;
 pub(crate) use member::{Application, Rival, Seat, Strategy};
 pub(crate) use plan::{Plan, Target};
 
-/// Tells one ownership of a partition from every other in the group.
+/// Tells one ownership of a partition from every other, in any group.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Epoch(u64);
+pub(crate) struct Epoch {
+    incarnation: u64,
+    count: u64,
+}
 
 /// What the coordinator knows of a topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +77,18 @@ pub(crate) struct Coordinator {
 }
 
 impl Coordinator {
+    /// No two coordinators of a broker may share an `incarnation`.
+    pub(crate) fn new(incarnation: u64) -> Self {
+        let last_epoch = Epoch {
+            incarnation,
+            count: 0,
+        };
+        Self {
+            last_epoch,
+            ..Self::default()
+        }
+    }
+
     /// Admits a member. A static one takes over the share of its namesake, with no rebalance.
     pub(crate) fn join(
         &mut self,
@@ -193,7 +208,7 @@ impl Coordinator {
         }
         member.announced = Some(self.generation);
         member.held.extend(free.iter().cloned());
-        self.last_epoch.0 += 1;
+        self.last_epoch.count += 1;
         let taken = free.into_iter().map(|free| (free, self.last_epoch));
         let taken: Vec<_> = taken.collect();
         self.owners.extend(taken.iter().cloned());
@@ -228,6 +243,10 @@ impl Coordinator {
         nudged
     }
 
+    pub(crate) fn member(&self, seat: Seat) -> Option<&Member> {
+        self.members.get(&seat)
+    }
+
     pub(crate) fn members(&self) -> impl Iterator<Item = (Seat, &Member)> {
         self.members.iter().map(|(&seat, member)| (seat, member))
     }
@@ -236,10 +255,15 @@ impl Coordinator {
         self.members.is_empty()
     }
 
-    /// Whether every member that is present holds exactly its share.
+    /// Whether this member holds exactly its share.
+    pub(crate) fn has_settled(&self, seat: Seat) -> bool {
+        let is_current = |member: &&Member| member.announced == Some(self.version);
+        (self.member(seat).filter(is_current)).is_some_and(|member| member.held == member.target)
+    }
+
     pub(crate) fn is_settled(&self) -> bool {
-        let mut present = self.members.values().filter(|member| member.is_present());
-        present.all(|member| member.announced == Some(self.version) && member.held == member.target)
+        self.members()
+            .all(|(seat, member)| !member.is_present() || self.has_settled(seat))
     }
 
     fn outdate(&mut self) {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use proptest::prelude::*;
+use proptest::strategy::Strategy;
 
 use super::*;
 use crate::group::assignor::CooperativeStickyAssignor;
@@ -23,7 +24,7 @@ enum Event {
     DeleteOrCreate(usize),
 }
 
-fn event() -> impl proptest::strategy::Strategy<Value = Event> {
+fn event() -> impl Strategy<Value = Event> {
     prop_oneof![
         2 => (proptest::option::weighted(0.4, 0..2u8), 1..8u8).prop_map(|(id, t)| Event::Join(id, t)),
         1 => (0..8usize, 1..8u8).prop_map(|(who, topics)| Event::Resubscribe(who, topics)),

@@ -104,6 +104,10 @@ impl Partition {
         &self.folder.name
     }
 
+    pub(crate) fn belongs_to(&self, engine: &super::Engine) -> bool {
+        Arc::ptr_eq(&self.folder.volume, &engine.volume)
+    }
+
     /// Fails once its topic has been deleted.
     #[inline]
     pub(crate) fn check_exists(&self) -> Result<()> {

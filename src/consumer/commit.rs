@@ -1,0 +1,263 @@
+//! Every way for a consumer to commit. Each covers all of its partitions, or none.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::feed::Feed;
+use super::{Consumer, Source};
+use crate::error::{Error, Result};
+use crate::format::Sequence;
+use crate::group::Commits;
+use crate::message::{Message, Messages};
+use crate::model::{Commit, TopicPartition};
+use crate::storage::{Receipt, Then};
+
+impl Consumer {
+    /// Commits its position in every partition, which is everything that `poll` has returned.
+    ///
+    /// # Errors
+    ///
+    /// [`Fenced`](Error::Fenced) if a partition has changed hands, and
+    /// [`UnknownTopic`](Error::UnknownTopic) if one has been deleted; the next poll sorts that out.
+    /// [`InvalidState`](Error::InvalidState) without a group.
+    pub fn commit(&mut self) -> Result<()> {
+        let written = self.store_positions(Then::Wait)?;
+        self.wait_for(written)
+    }
+
+    /// Starts a [`commit`](Self::commit).
+    ///
+    /// # Errors
+    ///
+    /// As for [`commit`](Self::commit).
+    pub fn commit_async(&mut self) -> Result<Receipt<()>> {
+        let written = self.store_positions(Then::CarryOn)?;
+        self.store().receipt(written, ())
+    }
+
+    /// Starts a [`commit`](Self::commit), and calls back with its outcome. Callbacks run in order,
+    /// inside a later poll, blocking commit or close; if the consumer is dropped first, they run as
+    /// [`Receipt::on_complete`] does.
+    pub fn commit_then(&mut self, callback: impl FnOnce(Result<()>) + Send + 'static) {
+        let receipt = self.commit_async();
+        self.in_flight.push(receipt, Some(Box::new(callback)));
+        self.membership.mailbox.ring();
+    }
+
+    /// Commits one poll's messages, whatever has been polled since. Doing so twice changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// Also [`Skipped`](Error::Skipped) if earlier polled messages are still uncommitted, with no
+    /// seek in between, and [`Fenced`](Error::Fenced) after a [`rewind`](Self::rewind).
+    pub fn commit_batch(&mut self, messages: &Messages) -> Result<()> {
+        let written = self.store_batch(messages, Then::Wait)?;
+        self.wait_for(written)
+    }
+
+    /// Starts a [`commit_batch`](Self::commit_batch).
+    ///
+    /// # Errors
+    ///
+    /// As for [`commit_batch`](Self::commit_batch).
+    pub fn commit_batch_async(&mut self, messages: &Messages) -> Result<Receipt<()>> {
+        self.store()
+            .receipt(self.store_batch(messages, Then::CarryOn)?, ())
+    }
+
+    /// Commits this message and those before it in its partition.
+    ///
+    /// # Errors
+    ///
+    /// As for [`commit`](Self::commit).
+    pub fn commit_message(&mut self, message: &Message<'_>) -> Result<()> {
+        let written = self.store_message(message, Then::Wait)?;
+        self.wait_for(written)
+    }
+
+    /// Starts a [`commit_message`](Self::commit_message).
+    ///
+    /// # Errors
+    ///
+    /// As for [`commit`](Self::commit).
+    pub fn commit_message_async(&mut self, message: &Message<'_>) -> Result<Receipt<()>> {
+        self.store()
+            .receipt(self.store_message(message, Then::CarryOn)?, ())
+    }
+
+    /// Commits chosen offsets, for any partitions that no other member owns. Positions stay.
+    ///
+    /// # Errors
+    ///
+    /// Also [`OffsetOutOfRange`](Error::OffsetOutOfRange) past a partition's end, and
+    /// [`TooLarge`](Error::TooLarge) for metadata of over 4,096 UTF-16 units.
+    pub fn commit_offsets(
+        &mut self,
+        offsets: impl IntoIterator<Item = (TopicPartition, Commit)>,
+    ) -> Result<()> {
+        let written = self.store_offsets(offsets, Then::Wait)?;
+        self.wait_for(written)
+    }
+
+    /// Starts a [`commit_offsets`](Self::commit_offsets).
+    ///
+    /// # Errors
+    ///
+    /// As for [`commit_offsets`](Self::commit_offsets).
+    pub fn commit_offsets_async(
+        &mut self,
+        offsets: impl IntoIterator<Item = (TopicPartition, Commit)>,
+    ) -> Result<Receipt<()>> {
+        let written = self.store_offsets(offsets, Then::CarryOn)?;
+        self.store().receipt(written, ())
+    }
+
+    /// Its group's commit in a partition, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownTopic`](Error::UnknownTopic), or [`InvalidState`](Error::InvalidState) without a
+    /// group.
+    pub fn committed(&self, partition: &TopicPartition) -> Result<Option<Commit>> {
+        self.membership
+            .groups
+            .committed(self.own_group()?, partition)
+    }
+
+    /// When the next automatic commit is due, if it would store anything.
+    #[inline]
+    pub(super) fn auto_commit_due(&self) -> Option<Duration> {
+        self.config.auto_commit?;
+        self.membership.group()?;
+        self.holdings
+            .uncommitted()
+            .next()
+            .map(|_| self.next_auto_commit)
+    }
+
+    #[inline]
+    pub(super) fn auto_commit_if_due(&mut self, now: Duration) -> Result<()> {
+        if let Some(interval) = self.config.auto_commit
+            && self.auto_commit_due().is_some_and(|due| due <= now)
+        {
+            self.next_auto_commit = now.saturating_add(interval);
+            self.auto_commit()?;
+        }
+        Ok(())
+    }
+
+    /// Starts a commit, if auto-commit is on.
+    pub(super) fn auto_commit(&mut self) -> Result<()> {
+        if self.auto_commit_due().is_none() {
+            return Ok(());
+        }
+        let alive = self
+            .holdings
+            .uncommitted()
+            .filter(|feed| feed.partition().check_exists().is_ok());
+        let commits = positions(alive);
+        let written = self.membership.groups.commit(commits, Then::CarryOn);
+        match written {
+            // The news is on its way, and `on_lost` will tell.
+            Err(Error::Fenced { .. }) if matches!(self.source, Source::Subscribed(_)) => {}
+            // Positions are of use to a reader of a read-only broker, though it cannot store them.
+            Err(Error::ReadOnly) => {}
+            written => {
+                let receipt = self.store().receipt(written?, ());
+                self.in_flight.push(receipt, None);
+            }
+        }
+        self.holdings.mark_all_committed();
+        Ok(())
+    }
+
+    fn store_positions(&mut self, then: Then) -> Result<Sequence> {
+        self.own_group()?;
+        // With news unread, a partition that has not moved may be gone, and the caller must know.
+        if self.has_news || self.membership.mailbox.has_news() {
+            self.check_holdings()?;
+        }
+        let commits = positions(self.holdings.uncommitted());
+        let written = self.membership.groups.commit(commits, then)?;
+        self.holdings.mark_all_committed();
+        Ok(written)
+    }
+
+    fn check_holdings(&self) -> Result<()> {
+        self.store().check_open()?;
+        self.holdings
+            .iter()
+            .try_for_each(|feed| feed.partition().check_exists())?;
+        if matches!(self.source, Source::Subscribed(_))
+            && let Some(lost) = self.membership.not_owned(self.assignment()).first()
+        {
+            return Err(fenced(lost));
+        }
+        Ok(())
+    }
+
+    fn store_batch(&self, messages: &Messages, then: Then) -> Result<Sequence> {
+        self.own_group()?;
+        let (groups, mut commits) = (&self.membership.groups, Commits::default());
+        commits.add_polled(groups, messages)?;
+        groups.commit(commits, then)
+    }
+
+    fn store_message(&self, message: &Message<'_>, then: Then) -> Result<Sequence> {
+        self.own_group()?;
+        let feed = self.holdings.get(message.topic_partition()).ok();
+        let feed = feed.filter(|feed| feed.has_delivered(message.offset()));
+        let stretch = feed.and_then(|feed| feed.stretch.as_ref());
+        let stretch = stretch.ok_or_else(|| fenced(message.topic_partition()))?;
+        let mut commits = Commits::default();
+        commits.add_through(stretch, message.offset() + 1);
+        self.membership.groups.commit(commits, then)
+    }
+
+    fn store_offsets(
+        &mut self,
+        offsets: impl IntoIterator<Item = (TopicPartition, Commit)>,
+        then: Then,
+    ) -> Result<Sequence> {
+        let (group, mut commits) = (Arc::clone(self.own_group()?), Commits::default());
+        for (name, commit) in offsets {
+            match self
+                .holdings
+                .get(&name)
+                .ok()
+                .and_then(|feed| feed.stretch.as_ref())
+            {
+                Some(stretch) => commits.add_held(stretch, commit),
+                None => commits.add_unheld(&group, self.store().partition(&name)?, commit),
+            }
+            self.holdings.mark_uncommitted(&name);
+        }
+        self.membership.groups.commit(commits, then)
+    }
+
+    fn wait_for(&mut self, written: Sequence) -> Result<()> {
+        let outcome = self.store().wait(written);
+        outcome.and(self.in_flight.finish_all())
+    }
+
+    fn own_group(&self) -> Result<&Arc<str>> {
+        self.membership.group().ok_or_else(|| Error::InvalidState {
+            reason: "a consumer without a group has no commits; give it a group".into(),
+        })
+    }
+}
+
+fn positions<'a>(feeds: impl Iterator<Item = &'a Feed>) -> Commits {
+    let mut commits = Commits::default();
+    for feed in feeds {
+        if let (Some(stretch), Ok(position)) = (&feed.stretch, feed.position()) {
+            commits.add_held(stretch, position.into());
+        }
+    }
+    commits
+}
+
+fn fenced(partition: &TopicPartition) -> Error {
+    let what = format!("partition {partition}");
+    Error::Fenced { what }
+}

@@ -1,0 +1,244 @@
+//! The partitions that a consumer holds, and whose turn it is.
+//!
+//! Each unpaused partition is in the ready queue, or watched for its next record. A fetch looks only
+//! at the queue and a commit only at what has moved, so idle partitions cost nothing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+
+use foldhash::HashMap;
+
+use super::config::ConsumerConfig;
+use super::feed::Feed;
+use crate::error::{Error, Result};
+use crate::format::PartitionId;
+use crate::message::Messages;
+use crate::model::TopicPartition;
+use crate::storage::Budget;
+
+#[derive(Default)]
+pub(super) struct Holdings {
+    feeds: HashMap<PartitionId, Feed>,
+    by_name: BTreeMap<TopicPartition, PartitionId>,
+    /// Those that may have something to deliver, the longest unserved first.
+    ready: VecDeque<PartitionId>,
+    /// Those whose position may differ from the group's commit.
+    uncommitted: Vec<PartitionId>,
+    /// Filled by the mailbox.
+    pub arrivals: Vec<PartitionId>,
+    /// Where partitions ended at `subscribe`, for the first assignment to start from.
+    pub ends_at_subscribe: HashMap<PartitionId, u64>,
+    /// The partitions that the fetch under way has messages of, and where it began in each.
+    served: Vec<(PartitionId, u64)>,
+}
+
+/// What one fetch is to bring.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub max_records: usize,
+    /// Less is held back, unless a limit or a fault keeps it from growing.
+    pub min_bytes: usize,
+    /// Whether records that are gone are passed over and listed, or an error.
+    pub skip_deleted: bool,
+}
+
+/// What a fetch came to.
+pub(super) enum Fetched {
+    Messages(Messages),
+    /// There are messages, but fewer bytes than were asked for. The mailbox will hear of more.
+    TooLittle,
+    /// Every partition is at its end, and watched.
+    Nothing,
+}
+
+impl Holdings {
+    /// Sorted.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Feed> {
+        self.by_name.values().filter_map(|id| self.feeds.get(id))
+    }
+
+    pub(super) fn get(&self, name: &TopicPartition) -> Result<&Feed> {
+        let feed = self.by_name.get(name).and_then(|id| self.feeds.get(id));
+        feed.ok_or_else(|| not_assigned(name))
+    }
+
+    /// Changes a feed, and has the next fetch look at it.
+    pub(super) fn change<T>(
+        &mut self,
+        name: &TopicPartition,
+        change: impl FnOnce(&mut Feed) -> T,
+    ) -> Result<T> {
+        let feed = self.by_name.get(name).and_then(|id| self.feeds.get_mut(id));
+        let feed = feed.ok_or_else(|| not_assigned(name))?;
+        enqueue(&mut self.ready, feed);
+        Ok(change(feed))
+    }
+
+    pub(super) fn insert(&mut self, mut feed: Feed) {
+        enqueue(&mut self.ready, &mut feed);
+        self.by_name.insert(feed.name().clone(), feed.id());
+        self.feeds.insert(feed.id(), feed);
+    }
+
+    pub(super) fn remove(&mut self, names: &[TopicPartition]) {
+        for id in names.iter().filter_map(|name| self.by_name.remove(name)) {
+            self.feeds.remove(&id);
+        }
+        self.ready.retain(|id| self.feeds.contains_key(id));
+        self.uncommitted.retain(|id| self.feeds.contains_key(id));
+    }
+
+    pub(super) fn uncommitted(&self) -> impl Iterator<Item = &Feed> {
+        self.uncommitted.iter().filter_map(|id| self.feeds.get(id))
+    }
+
+    pub(super) fn mark_uncommitted(&mut self, name: &TopicPartition) {
+        if let Some(feed) = self.by_name.get(name).and_then(|id| self.feeds.get_mut(id)) {
+            list_uncommitted(&mut self.uncommitted, feed);
+        }
+    }
+
+    pub(super) fn mark_all_committed(&mut self) {
+        for id in self.uncommitted.drain(..) {
+            self.feeds
+                .entry(id)
+                .and_modify(|feed| feed.is_uncommitted = false);
+        }
+    }
+
+    #[inline]
+    pub(super) fn queue_arrivals(&mut self) {
+        for id in self.arrivals.drain(..) {
+            if let Some(feed) = self.feeds.get_mut(&id) {
+                enqueue(&mut self.ready, feed);
+            }
+        }
+    }
+
+    /// Positions move only past messages that are returned.
+    pub(super) fn fetch(&mut self, config: &ConsumerConfig, request: Request) -> Result<Fetched> {
+        while !self.ready.is_empty() {
+            let mut out = Messages::default();
+            let wanting = self.gather(config, request, &mut out)?;
+            if out.is_empty() && out.skipped.is_empty() {
+                continue;
+            }
+            if !wanting {
+                self.deliver(&mut out);
+                return Ok(Fetched::Messages(out));
+            }
+            if self.put_back() {
+                return Ok(Fetched::TooLittle);
+            }
+        }
+        Ok(Fetched::Nothing)
+    }
+
+    /// Gives each ready partition one turn. Returns whether it is worth waiting for more.
+    fn gather(
+        &mut self,
+        config: &ConsumerConfig,
+        request: Request,
+        out: &mut Messages,
+    ) -> Result<bool> {
+        let max_bytes = config.fetch_max_bytes.max(1);
+        let Request {
+            max_records,
+            min_bytes,
+            skip_deleted,
+        } = request;
+        let mut bytes = 0;
+        let mut is_cut_short = false;
+        for _ in 0..self.ready.len() {
+            let Some(feed) = self
+                .ready
+                .pop_front()
+                .and_then(|id| self.feeds.get_mut(&id))
+            else {
+                continue;
+            };
+            feed.is_queued = false;
+            if feed.is_paused {
+                continue;
+            }
+            let share = (max_bytes - bytes).min(config.max_partition_fetch_bytes.max(1));
+            let (before, end) = (out.len(), feed.partition().end());
+            let mut budget = Budget {
+                records: max_records - before,
+                bytes: share,
+            };
+            let turn = feed.position().and_then(|from| {
+                if from != end {
+                    feed.read(&mut budget, out, skip_deleted)?;
+                }
+                Ok(from..feed.position()?)
+            });
+            match turn {
+                // It stays in the queue: watching would cost a busy producer more than a look.
+                Ok(read) if !read.is_empty() => {
+                    is_cut_short |= read.end < end;
+                    self.served
+                        .extend((out.len() > before).then_some((feed.id(), read.start)));
+                    list_uncommitted(&mut self.uncommitted, feed);
+                }
+                Ok(_) if feed.watch() => continue,
+                Ok(_) => {}
+                // The news of the deletion is on its way.
+                Err(Error::UnknownTopic { .. }) => continue,
+                Err(error) if out.is_empty() && out.skipped.is_empty() => {
+                    enqueue(&mut self.ready, feed);
+                    return Err(error);
+                }
+                // The next poll meets it first.
+                Err(_) => {
+                    feed.is_queued = true;
+                    self.ready.push_front(feed.id());
+                    return Ok(false);
+                }
+            }
+            enqueue(&mut self.ready, feed);
+            bytes += share - budget.bytes;
+            if out.len() == max_records || bytes == max_bytes {
+                return Ok(false);
+            }
+        }
+        Ok(bytes < min_bytes && !is_cut_short && out.skipped.is_empty())
+    }
+
+    fn deliver(&mut self, out: &mut Messages) {
+        for (id, _) in self.served.drain(..) {
+            self.feeds.entry(id).and_modify(|feed| feed.deliver(out));
+        }
+    }
+
+    /// Undoes a gathering. Returns `false` if more has come meanwhile.
+    fn put_back(&mut self) -> bool {
+        let mut are_watched = true;
+        for id in &self.ready {
+            are_watched &= self.feeds.get(id).is_none_or(Feed::watch);
+        }
+        for (id, from) in self.served.drain(..) {
+            self.feeds.entry(id).and_modify(|feed| feed.put_back(from));
+        }
+        are_watched
+    }
+}
+
+#[inline]
+fn enqueue(ready: &mut VecDeque<PartitionId>, feed: &mut Feed) {
+    if !mem::replace(&mut feed.is_queued, true) {
+        ready.push_back(feed.id());
+    }
+}
+
+#[inline]
+fn list_uncommitted(uncommitted: &mut Vec<PartitionId>, feed: &mut Feed) {
+    if !mem::replace(&mut feed.is_uncommitted, true) {
+        uncommitted.push(feed.id());
+    }
+}
+
+fn not_assigned(name: &TopicPartition) -> Error {
+    let partition = name.clone();
+    Error::NotAssigned { partition }
+}

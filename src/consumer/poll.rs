@@ -1,0 +1,194 @@
+//! Polling. Blocking calls, futures and streams all repeat one attempt that never waits.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::holdings::{Fetched, Request};
+use super::{Consumer, OffsetReset, Source};
+use crate::env::sync;
+use crate::error::{Error, Result};
+use crate::message::Messages;
+
+/// How one attempt ended.
+enum Attempt {
+    Messages(Messages),
+    /// It holds its share, and has read all of it.
+    CaughtUp,
+    /// It waits for its group, or for more bytes.
+    Waiting,
+}
+
+impl Consumer {
+    /// Returns as soon as there are messages, and empty at the timeout. `Duration::ZERO` never
+    /// waits, and `Duration::MAX` waits for ever. Partitions change hands, and listeners run, only
+    /// in here and when leaving.
+    ///
+    /// # Errors
+    ///
+    /// No error loses a message. [`Wakeup`](Error::Wakeup), [`Listener`](Error::Listener) and a
+    /// failed automatic commit come once. [`Corrupt`](Error::Corrupt),
+    /// [`NoOffset`](Error::NoOffset) and [`OffsetOutOfRange`](Error::OffsetOutOfRange) recur until
+    /// a seek or a pause. [`Fenced`](Error::Fenced) means that another consumer has taken this
+    /// one's instance id, and [`InvalidState`](Error::InvalidState) that it has not subscribed.
+    pub fn poll(&mut self, timeout: Duration) -> Result<Messages> {
+        Ok(self.block_on(timeout, false)?.unwrap_or_default())
+    }
+
+    /// As [`poll`](Self::poll), but `None` in place of waiting once the assignment has settled and
+    /// every partition that is not paused has been read to its end.
+    ///
+    /// # Errors
+    ///
+    /// As for [`poll`](Self::poll).
+    pub fn poll_until_caught_up(&mut self, timeout: Duration) -> Result<Option<Messages>> {
+        self.block_on(timeout, true)
+    }
+
+    /// As [`poll`](Self::poll) with no timeout, on any runtime. Dropping the future loses nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for [`poll`](Self::poll).
+    pub async fn poll_async(&mut self) -> Result<Messages> {
+        /// A cancelled poll must not go on counting as a sign of life.
+        struct Polling<'a>(&'a mut Consumer);
+
+        impl Drop for Polling<'_> {
+            fn drop(&mut self) {
+                self.0.stop_waiting();
+            }
+        }
+
+        let (request, polling) = (self.request(), Polling(self));
+        poll_fn(|context| polling.0.poll_messages(context, request)).await
+    }
+
+    pub(super) fn poll_messages(
+        &mut self,
+        context: &Context<'_>,
+        request: Request,
+    ) -> Poll<Result<Messages>> {
+        loop {
+            if let Attempt::Messages(messages) = self.attempt(request)? {
+                return Poll::Ready(Ok(messages));
+            }
+            if self.start_waiting(context.waker()) {
+                return Poll::Pending;
+            }
+        }
+    }
+
+    fn block_on(&mut self, timeout: Duration, stop_at_end: bool) -> Result<Option<Messages>> {
+        // Set up only once it has to wait, which a busy consumer never does.
+        let mut wait = None;
+        let mut is_last = timeout.is_zero();
+        loop {
+            let mut request = self.request();
+            if is_last || stop_at_end {
+                request.min_bytes = 0;
+            }
+            let outcome = match self.attempt(request).inspect_err(|_| self.signal_work())? {
+                Attempt::Messages(messages) => {
+                    self.signal_work();
+                    return Ok(Some(messages));
+                }
+                Attempt::CaughtUp if stop_at_end => None,
+                _ if is_last => Some(Messages::default()),
+                _ => {
+                    let (waker, deadline) = wait.get_or_insert_with(|| {
+                        (sync::thread_waker(), Instant::now().checked_add(timeout))
+                    });
+                    if self.start_waiting(waker) {
+                        sync::park(*deadline);
+                    }
+                    is_last = deadline.is_some_and(|deadline| deadline <= Instant::now());
+                    continue;
+                }
+            };
+            self.signal_when_there_is_work();
+            return Ok(outcome);
+        }
+    }
+
+    fn request(&self) -> Request {
+        Request {
+            max_records: self.config.max_poll_records,
+            min_bytes: self.config.fetch_min_bytes,
+            skip_deleted: self.config.offset_reset != OffsetReset::None,
+        }
+    }
+
+    fn attempt(&mut self, request: Request) -> Result<Attempt> {
+        let now = self.store().env().monotonic();
+        let mail = self
+            .membership
+            .mailbox
+            .collect(now, &mut self.holdings.arrivals);
+        self.holdings.queue_arrivals();
+        self.has_news |= mail.news;
+        self.store().check_open()?;
+        if mail.wakeup {
+            return Err(Error::Wakeup);
+        }
+        if matches!(self.source, Source::Nothing) {
+            let reason = "this consumer has nothing to poll; call `subscribe` or `assign` first";
+            return Err(Error::InvalidState {
+                reason: reason.into(),
+            });
+        }
+
+        self.in_flight.finish_acknowledged(&self.bell)?;
+        if self.has_news {
+            self.follow_news()?;
+        }
+        self.auto_commit_if_due(now)?;
+        if let Some(commit) = self.awaited.take()
+            && self
+                .store()
+                .poll_acknowledged(commit, &self.bell)?
+                .is_pending()
+        {
+            self.awaited = Some(commit);
+            return Ok(Attempt::Waiting);
+        }
+        self.fetch(now, request)
+    }
+
+    fn fetch(&mut self, now: Duration, mut request: Request) -> Result<Attempt> {
+        let due = self.held_back_until.take();
+        let due = due.unwrap_or(now.saturating_add(self.config.fetch_max_wait));
+        if due <= now {
+            request.min_bytes = 0;
+        }
+        Ok(match self.holdings.fetch(&self.config, request)? {
+            Fetched::Messages(messages) => Attempt::Messages(messages),
+            Fetched::TooLittle => {
+                self.held_back_until = Some(due);
+                Attempt::Waiting
+            }
+            Fetched::Nothing if self.is_settled => Attempt::CaughtUp,
+            Fetched::Nothing => Attempt::Waiting,
+        })
+    }
+
+    /// After an attempt that found nothing: has `waker` woken when another is worth making, or
+    /// returns `false` if it is already.
+    pub(super) fn start_waiting(&self, waker: &Waker) -> bool {
+        let mailbox = &self.membership.mailbox;
+        if let Some(due) = self
+            .held_back_until
+            .into_iter()
+            .chain(self.auto_commit_due())
+            .min()
+        {
+            mailbox.ring_at(due);
+        }
+        mailbox.wait(waker)
+    }
+
+    pub(super) fn stop_waiting(&self) {
+        self.membership.mailbox.stop_waiting();
+        self.signal_work();
+    }
+}

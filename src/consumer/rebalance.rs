@@ -1,0 +1,165 @@
+//! Following the group: taking each step that the coordinator asks for, and telling the listener.
+//!
+//! `has_news` stays set until there is no step left, so after an error or a caught panic the next
+//! poll takes up the work before it delivers anything.
+
+use std::collections::BTreeSet;
+
+use super::feed::Feed;
+use super::{Consumer, OffsetReset, Source};
+use crate::error::{Error, Result};
+use crate::group::{Grant, Plan, Rival, Step, Subscription};
+use crate::model::{SeekTo, TopicPartition};
+use crate::storage::{Partition, Then};
+
+impl Consumer {
+    pub(super) fn follow_news(&mut self) -> Result<()> {
+        match self.source.clone() {
+            Source::Subscribed(subscription) => self.follow_group(&subscription)?,
+            _ => self.drop_deleted_topic()?,
+        }
+        self.has_news = false;
+        // However long the listener took, the caller gets a whole poll interval.
+        self.membership.mailbox.stop_waiting();
+        Ok(())
+    }
+
+    fn follow_group(&mut self, subscription: &Subscription) -> Result<()> {
+        // A topic that has been made anew is another topic to retention.
+        let enrolled = self.enrol(subscription, Then::CarryOn)?;
+        self.store().receipt(enrolled, ())?.detach();
+        loop {
+            let (step, grants) = self.membership.next_step()?;
+            match step {
+                Step::Rejoin => {
+                    self.lose(&self.assignment())?;
+                    self.unannounced = None;
+                    self.join(subscription, Rival::Stays)?;
+                }
+                Step::Lose(partitions) => self.lose(&partitions)?,
+                Step::Plan(plan) => self.plan(&plan)?,
+                Step::Revoke(partitions) => self.revoke(&partitions)?,
+                Step::Take(taken) => {
+                    tracing::debug!(group = self.group(), partitions = taken.len(), "assigned");
+                    let unannounced = self.unannounced.get_or_insert_default();
+                    unannounced.extend(taken.into_iter().map(|(partition, _)| partition));
+                    self.take(grants);
+                }
+                Step::Rest { settled } => {
+                    self.is_settled = settled;
+                    if settled {
+                        self.holdings.ends_at_subscribe = Default::default();
+                    }
+                    return self.announce();
+                }
+            }
+        }
+    }
+
+    fn plan(&mut self, plan: &Plan) -> Result<()> {
+        let mut offered = self.config.assignors.iter();
+        let agreed = offered.find(|offered| offered.strategy == plan.strategy);
+        match agreed.map(|agreed| plan.run(&*agreed.assignor)).transpose() {
+            Ok(target) => self.membership.adopt(target),
+            Err(error) => {
+                self.membership.adopt(None);
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts to read these partitions, each from its commit or else as the reset says.
+    pub(super) fn take(&mut self, grants: Vec<Grant>) {
+        for grant in grants {
+            let (name, committed) = (grant.partition.name().clone(), grant.committed);
+            self.awaited = self.awaited.max(committed.map(|(_, written)| written));
+            let start = committed.map_or_else(|| self.reset(&grant.partition), |(at, _)| Ok(at));
+            self.holdings
+                .insert(Feed::new(grant, start, &self.membership.mailbox));
+            if committed.is_none() {
+                self.holdings.mark_uncommitted(&name);
+            }
+        }
+    }
+
+    fn reset(&mut self, partition: &Partition) -> Result<u64> {
+        match self.config.offset_reset {
+            OffsetReset::Earliest => Ok(partition.start()),
+            OffsetReset::Latest => {
+                let at_subscribe = self.holdings.ends_at_subscribe.remove(&partition.id());
+                Ok(at_subscribe.unwrap_or_else(|| partition.end()))
+            }
+            OffsetReset::ByDuration(age) => {
+                let age = i64::try_from(age.as_millis()).unwrap_or(i64::MAX);
+                let since = self.store().env().wall_millis().saturating_sub(age);
+                partition.resolve(SeekTo::Time(since))
+            }
+            OffsetReset::None => Err(Error::NoOffset {
+                partition: partition.name().clone(),
+            }),
+        }
+    }
+
+    fn announce(&mut self) -> Result<()> {
+        if let Some(mut partitions) = self.unannounced.clone() {
+            partitions.sort_unstable();
+            self.call_listener(|listener, consumer| listener.on_assigned(consumer, &partitions))?;
+            self.unannounced = None;
+        }
+        Ok(())
+    }
+
+    /// The partitions go whether or not the commit and the listener succeed.
+    pub(super) fn revoke(&mut self, partitions: &[TopicPartition]) -> Result<()> {
+        tracing::debug!(
+            group = self.group(),
+            partitions = partitions.len(),
+            "revoked"
+        );
+        let committed = self.auto_commit();
+        let known = self.retract(partitions);
+        let told = match known.is_empty() && !partitions.is_empty() {
+            true => Ok(()),
+            false => self.call_listener(|listener, consumer| listener.on_revoked(consumer, &known)),
+        };
+        self.holdings.remove(partitions);
+        self.membership.release(partitions);
+        committed.and(told)
+    }
+
+    pub(super) fn lose(&mut self, partitions: &[TopicPartition]) -> Result<()> {
+        let known = self.retract(partitions);
+        self.holdings.remove(partitions);
+        if known.is_empty() {
+            return Ok(());
+        }
+        tracing::warn!(group = self.group(), partitions = known.len(), "lost");
+        self.call_listener(|listener, _| {
+            listener.on_lost(&known);
+            Ok(())
+        })
+    }
+
+    /// Returns those of the partitions that the listener has accepted. It need not hear of the rest.
+    fn retract(&mut self, partitions: &[TopicPartition]) -> Vec<TopicPartition> {
+        let mut known: BTreeSet<_> = partitions.iter().collect();
+        if let Some(unannounced) = &mut self.unannounced {
+            unannounced.retain(|partition| !known.remove(partition));
+        }
+        known.into_iter().cloned().collect()
+    }
+
+    /// A consumer that chose its own partitions is told, once, of each topic that is deleted.
+    fn drop_deleted_topic(&mut self) -> Result<()> {
+        let deleted = |feed: &&Feed| feed.partition().check_exists().is_err();
+        let Some(first) = self.holdings.iter().find(deleted) else {
+            return Ok(());
+        };
+        let (topic, outcome) = (first.id().topic, first.partition().check_exists());
+        let gone = self.holdings.iter().filter(|feed| feed.id().topic == topic);
+        let gone = Vec::from_iter(gone.map(|feed| feed.name().clone()));
+        self.holdings.remove(&gone);
+        outcome
+    }
+}

@@ -1,0 +1,212 @@
+//! Looking at groups, and changing them from outside. Answers hold only what is acknowledged.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::commits::Commits;
+use super::offsets::{Rows, Subject, check_name};
+use super::registry::{GroupKey, Groups, State};
+use super::subscription::Pattern;
+use crate::error::{Error, Result};
+use crate::model::{Commit, TopicPartition};
+use crate::storage::{Batch, Partition, Then, Topic};
+
+/// A group's members, and how far it has come.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GroupDescription {
+    /// The group's name.
+    pub name: String,
+    /// `false` during a rebalance, until each member has polled and holds its share.
+    pub settled: bool,
+    /// Sorted by id.
+    pub members: Vec<MemberDescription>,
+    /// Every partition of every topic that the group has read or subscribed to, sorted.
+    pub partitions: Vec<PartitionProgress>,
+}
+
+impl GroupDescription {
+    /// The sum of its partitions' lags.
+    pub fn lag(&self) -> u64 {
+        let lags = self.partitions.iter().map(|partition| partition.lag);
+        lags.fold(0, u64::saturating_add)
+    }
+}
+
+/// One member of a group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MemberDescription {
+    /// Its instance id, or else a generated id.
+    pub id: String,
+    /// Whether it has an instance id.
+    pub is_static: bool,
+    /// `false` while a static member's partitions wait for it to return.
+    pub is_present: bool,
+    /// What it holds, or what waits for it. Sorted.
+    pub assignment: Vec<TopicPartition>,
+}
+
+/// How far a group has come in one partition.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PartitionProgress {
+    /// Which partition this is.
+    pub partition: TopicPartition,
+    /// The group's commit, if it has made one.
+    pub commit: Option<Commit>,
+    /// The next offset that readers will see.
+    pub end: u64,
+    /// The offsets that are kept and not committed.
+    pub lag: u64,
+}
+
+impl Groups {
+    pub(crate) fn names(&self) -> Result<Vec<String>> {
+        self.inspect(|state| {
+            let stored = self.rows(state)?.keys().map(|(name, _)| Arc::clone(name));
+            let mut names: BTreeSet<_> = stored.collect();
+            names.extend(state.groups.keys().filter_map(GroupKey::name).cloned());
+            Ok(names.iter().map(ToString::to_string).collect())
+        })
+    }
+
+    pub(crate) fn committed(
+        &self,
+        group: &str,
+        partition: &TopicPartition,
+    ) -> Result<Option<Commit>> {
+        let id = self.store.partition(partition)?.id();
+        self.inspect(|state| {
+            let row = self.rows(state)?.commit(&group.into(), id);
+            Ok(row.map(|row| row.value.clone()))
+        })
+    }
+
+    pub(crate) fn describe(&self, name: &str) -> Result<GroupDescription> {
+        let group = Arc::from(name);
+        self.inspect(|state| {
+            self.check_known(state, &group)?;
+            let coordinator = state.coordinator(&GroupKey::Named(Arc::clone(&group)));
+            let settled = coordinator.is_none_or(|coordinator| coordinator.is_settled());
+            let members = coordinator
+                .into_iter()
+                .flat_map(|coordinator| coordinator.members());
+            let mut members = Vec::from_iter(members.map(|(_, member)| MemberDescription {
+                id: member.id.clone(),
+                is_static: member.terms.instance_id.is_some(),
+                is_present: member.is_present(),
+                assignment: member.assignment().iter().cloned().collect(),
+            }));
+            members.sort_unstable_by(|one, other| one.id.cmp(&other.id));
+
+            let (topics, rows) = (self.topics(state), self.rows(state)?);
+            let reads = reads(rows, &group);
+            let partitions = topics.values().filter(|topic| reads(topic));
+            let partitions = partitions.flat_map(|topic| &topic.partitions);
+            let partitions = partitions
+                .map(|partition| progress(rows, &group, partition))
+                .collect();
+            let name = name.into();
+            Ok(GroupDescription {
+                name,
+                settled,
+                members,
+                partitions,
+            })
+        })
+    }
+
+    /// Sets commits for a group that has no members.
+    pub(crate) fn set_offsets(
+        &self,
+        name: &str,
+        offsets: Vec<(Arc<Partition>, Commit)>,
+    ) -> Result<()> {
+        check_name(name)?;
+        let (group, mut commits) = (name.into(), Commits::default());
+        for (partition, commit) in offsets {
+            commits.add_unheld(&group, partition, commit);
+        }
+        self.inspect(|state| {
+            check_unused(state, &group)?;
+            let accept = |batch: &mut Batch| self.store.accept(batch, Then::Wait);
+            self.commit_in(state, commits, &mut self.store.batch(), accept)
+                .map(drop)
+        })
+    }
+
+    pub(crate) fn delete(&self, name: &str) -> Result<()> {
+        let group = name.into();
+        self.inspect(|state| {
+            self.check_known(state, &group)?;
+            check_unused(state, &group)?;
+            let subjects = self.rows(state)?.subjects(&group).cloned();
+            let changes = subjects
+                .map(|subject| ((Arc::clone(&group), subject), None))
+                .collect();
+            let accept = |batch: &mut Batch| self.store.accept(batch, Then::Wait);
+            state
+                .offsets
+                .write(&self.store, changes, &mut self.store.batch(), accept)
+                .map(drop)
+        })
+    }
+
+    /// Runs `look` under the lock, and returns once all that it saw or wrote is acknowledged.
+    fn inspect<T>(&self, look: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let mut state = self.lock();
+        let (outcome, written) = (look(&mut state), state.offsets.last_write());
+        drop(state);
+        self.store.wait(written)?;
+        outcome
+    }
+
+    fn check_known(&self, state: &mut State, group: &Arc<str>) -> Result<()> {
+        let is_stored = self.rows(state)?.subjects(group).next().is_some();
+        if is_stored || check_unused(state, group).is_err() {
+            return Ok(());
+        }
+        let group = group.to_string();
+        Err(Error::UnknownGroup { group })
+    }
+}
+
+fn check_unused(state: &State, group: &Arc<str>) -> Result<()> {
+    match state.coordinator(&GroupKey::Named(Arc::clone(group))) {
+        Some(_) => Err(Error::GroupInUse {
+            group: group.to_string(),
+        }),
+        None => Ok(()),
+    }
+}
+
+/// Tells whether the group has read or subscribed to a topic.
+pub(super) fn reads(rows: Rows<'_>, group: &Arc<str>) -> impl Fn(&Topic) -> bool + use<> {
+    let topics: BTreeSet<_> = rows.subjects(group).filter_map(Subject::topic).collect();
+    let patterns = Vec::from_iter(rows.subjects(group).filter_map(|subject| match subject {
+        Subject::Pattern(source) => Some(Pattern::new(source)),
+        _ => None,
+    }));
+    move |topic| {
+        // A pattern that no longer compiles counts as a match, which keeps records.
+        let matches = |pattern: &Result<Pattern>| pattern.iter().all(|p| p.matches(topic.name()));
+        topics.contains(&topic.id()) || patterns.iter().any(matches)
+    }
+}
+
+fn progress(rows: Rows<'_>, group: &Arc<str>, partition: &Partition) -> PartitionProgress {
+    let commit = rows
+        .commit(group, partition.id())
+        .map(|row| row.value.clone());
+    let kept = partition.offsets();
+    let next = commit.as_ref().map_or(0, |commit| commit.offset);
+    PartitionProgress {
+        partition: partition.name().clone(),
+        commit,
+        end: kept.end,
+        lag: kept.end.saturating_sub(next.max(kept.start)),
+    }
+}

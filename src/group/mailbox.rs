@@ -1,0 +1,177 @@
+//! Where everything that concerns one consumer arrives, and where it waits.
+//!
+//! A poll [collects](Mailbox::collect) its mail, acts on it, and only then [waits](Mailbox::wait).
+//! Whatever came in between makes that wait return at once, so no wake-up is lost.
+
+use std::mem;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use crate::env::sync::Mutex;
+use crate::env::{Env, Worker};
+use crate::format::PartitionId;
+use crate::storage::Watcher;
+
+pub(crate) struct Mailbox {
+    state: Mutex<State>,
+    env: Arc<dyn Env>,
+    /// Runs the registry's timeouts.
+    timer: Arc<dyn Worker>,
+    max_poll_interval: Duration,
+}
+
+/// What has come since the last collection, besides records.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mail {
+    /// The group or the topics have changed.
+    pub news: bool,
+    /// A wake-up handle was used.
+    pub wakeup: bool,
+}
+
+#[derive(Default)]
+struct State {
+    mail: Mail,
+    /// Partitions that have grown.
+    arrivals: Vec<PartitionId>,
+    rung: bool,
+    /// Set while the consumer waits, which does not count against its poll interval.
+    waker: Option<Waker>,
+    busy_since: Duration,
+    /// The timer found it waiting, so it must be told when the poll interval starts to run.
+    unwatched: bool,
+    alarm: Option<Duration>,
+}
+
+impl Mailbox {
+    pub(super) fn new(
+        env: Arc<dyn Env>,
+        timer: Arc<dyn Worker>,
+        max_poll_interval: Duration,
+    ) -> Self {
+        let state = Mutex::default();
+        Self {
+            state,
+            env,
+            timer,
+            max_poll_interval,
+        }
+    }
+
+    /// Takes the mail, swaps the arrivals into the empty `arrivals`, and counts as a sign of life.
+    #[inline]
+    pub(crate) fn collect(&self, now: Duration, arrivals: &mut Vec<PartitionId>) -> Mail {
+        let mut state = self.state.lock();
+        mem::swap(&mut state.arrivals, arrivals);
+        state.rung = false;
+        let (mail, waker) = (
+            mem::take(&mut state.mail),
+            self.start_clock(&mut state, now),
+        );
+        drop(state);
+        drop(waker);
+        mail
+    }
+
+    /// Has `waker` woken by the next delivery, or returns `false` if there has been one already.
+    pub(crate) fn wait(&self, waker: &Waker) -> bool {
+        let mut waker = Some(waker.clone());
+        let mut state = self.state.lock();
+        if !state.rung {
+            mem::swap(&mut state.waker, &mut waker);
+        }
+        !state.rung
+    }
+
+    /// The consumer is at work, or has given up waiting.
+    pub(crate) fn stop_waiting(&self) {
+        let now = self.env.monotonic();
+        let waker = self.start_clock(&mut self.state.lock(), now);
+        drop(waker);
+    }
+
+    pub(crate) fn has_news(&self) -> bool {
+        self.state.lock().mail.news
+    }
+
+    /// Makes the consumer look again.
+    pub(crate) fn ring(&self) {
+        self.deliver(|_| {});
+    }
+
+    /// Rings at this [`Env::monotonic`] time, in place of any earlier request.
+    pub(crate) fn ring_at(&self, time: Duration) {
+        if self.state.lock().alarm.replace(time) != Some(time) {
+            self.timer.wake_at(time);
+        }
+    }
+
+    pub(crate) fn bring_news(&self) {
+        self.deliver(|state| state.mail.news = true);
+    }
+
+    pub(crate) fn bring_wakeup(&self) {
+        self.deliver(|state| state.mail.wakeup = true);
+    }
+
+    pub(crate) fn bring_records(&self, partition: PartitionId) {
+        self.deliver(|state| state.arrivals.push(partition));
+    }
+
+    /// For the timer: when the consumer last showed life, or `None` while it waits.
+    pub(super) fn busy_since(&self) -> Option<Duration> {
+        let mut state = self.state.lock();
+        state.unwatched = state.waker.is_some();
+        (!state.unwatched).then_some(state.busy_since)
+    }
+
+    /// For the timer: rings if the alarm is due, or else says when it will be.
+    pub(super) fn check_alarm(&self, now: Duration) -> Option<Duration> {
+        let mut state = self.state.lock();
+        if state.alarm.take_if(|alarm| *alarm <= now).is_none() {
+            return state.alarm;
+        }
+        drop(state);
+        self.ring();
+        None
+    }
+
+    fn deliver(&self, put: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        put(&mut state);
+        state.rung = true;
+        // The clock starts here, since a task that is woken may never be run.
+        if state.waker.is_some()
+            && let Some(waker) = self.start_clock(&mut state, self.env.monotonic())
+        {
+            drop(state);
+            waker.wake();
+        }
+    }
+
+    /// Ends any wait. The waker may be the user's, so it is returned to be used outside the lock.
+    #[inline]
+    fn start_clock(&self, state: &mut State, now: Duration) -> Option<Waker> {
+        state.busy_since = now;
+        if mem::take(&mut state.unwatched) {
+            self.timer
+                .wake_at(now.saturating_add(self.max_poll_interval));
+        }
+        state.waker.take()
+    }
+}
+
+/// Topics have changed, or the broker has closed.
+impl Watcher for Mailbox {
+    fn wake(&self) {
+        self.bring_news();
+    }
+}
+
+/// A write that the consumer waits for has been acknowledged.
+impl Wake for Mailbox {
+    fn wake(self: Arc<Self>) {
+        self.ring();
+    }
+}

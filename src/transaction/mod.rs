@@ -1,0 +1,210 @@
+//! Transactions: records, consumed offsets and producers' state in one journal frame.
+//!
+//! Nothing leaves a transaction before its commit, so aborting it is dropping it. At the commit
+//! each *participant* in turn takes its lock, makes its checks, adds its own records to the batch
+//! and calls on the next; the last is the engine. On the way back each applies its change, if the
+//! engine accepted. Participants nest in the lock order: groups, producers, then the engine.
+
+mod producers;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub(crate) use producers::Producers;
+
+use crate::error::{Error, Result};
+use crate::format::Sequence;
+use crate::group::{Commits, Groups};
+use crate::message::Messages;
+use crate::model::{Record, RecordId, TopicPartition};
+use crate::producer::Router;
+use crate::storage::{Batch, Receipt, Then};
+use producers::Marks;
+
+/// Writes that take effect wholly at [`commit`](Self::commit), with one sync, or not at all.
+/// Dropping it aborts it. A call that fails adds nothing, and leaves it usable.
+///
+/// ```
+/// use std::time::Duration;
+/// use logweir::{Broker, Record, TopicConfig};
+///
+/// let broker = Broker::temporary()?;
+/// broker.create_topic("orders", TopicConfig::new(1))?;
+/// broker.create_topic("invoices", TopicConfig::new(1))?;
+/// broker.producer().send(Record::new("orders", "two teas"))?;
+///
+/// let mut consumer = broker.consumer("billing")?;
+/// consumer.subscribe(["orders"])?;
+/// let orders = consumer.poll(Duration::from_secs(1))?;
+///
+/// // Whenever the program dies, each order has exactly one invoice.
+/// let mut transaction = broker.transaction();
+/// for order in &orders {
+///     transaction.send(Record::forward("invoices", order))?;
+/// }
+/// transaction.consume(&orders)?;
+/// assert_eq!(transaction.commit()?.len(), 1);
+/// # logweir::Result::Ok(())
+/// ```
+#[must_use = "a transaction does nothing until it is committed"]
+pub struct Transaction {
+    groups: Groups,
+    producers: Arc<Producers>,
+    batch: Batch,
+    router: Router,
+    commits: Commits,
+    marks: Marks,
+}
+
+impl Transaction {
+    pub(crate) fn new(groups: Groups, producers: Arc<Producers>) -> Self {
+        Self {
+            batch: groups.store.batch(),
+            groups,
+            producers,
+            router: Router::default(),
+            commits: Commits::default(),
+            marks: Marks::default(),
+        }
+    }
+
+    /// Adds a record. Readers see it only after the commit.
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownTopic`](Error::UnknownTopic), [`UnknownPartition`](Error::UnknownPartition),
+    /// [`InvalidRecord`](Error::InvalidRecord), or [`TooLarge`](Error::TooLarge) for the record or
+    /// the whole transaction.
+    pub fn send(&mut self, record: Record<'_>) -> Result<()> {
+        let store = &self.groups.store;
+        if record.timestamp.is_none() {
+            self.batch.now = store.env().wall_millis();
+        }
+        self.router.route(store, None, &record, &mut self.batch)
+    }
+
+    /// Commits these messages for the group that polled them.
+    ///
+    /// The commit is [`Fenced`](Error::Fenced) if their partitions have changed hands or been
+    /// rewound, [`Skipped`](Error::Skipped) if earlier polled ones are still uncommitted with no
+    /// seek in between, and [`InvalidState`](Error::InvalidState) if they are committed already.
+    /// After an abort, [`rewind`](crate::Consumer::rewind) the consumer or use the messages again.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](Error::InvalidState) unless a consumer with a group polled them from this
+    /// broker.
+    pub fn consume(&mut self, messages: &Messages) -> Result<()> {
+        self.consume_with_metadata(messages, |_| String::new())
+    }
+
+    /// As [`consume`](Self::consume), with [metadata](crate::Commit::metadata) for the commit in
+    /// each of the messages' partitions.
+    ///
+    /// # Errors
+    ///
+    /// As for [`consume`](Self::consume).
+    pub fn consume_with_metadata(
+        &mut self,
+        messages: &Messages,
+        metadata: impl FnMut(&TopicPartition) -> String,
+    ) -> Result<()> {
+        self.commits.add_consumed(&self.groups, messages, metadata)
+    }
+
+    /// The idempotent producer: the commit is [`Duplicate`](Error::Duplicate) unless `number` is
+    /// above the name's [last](crate::Broker::last_sequence).
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidName`](Error::InvalidName) unless the name has from 1 to 1,024 bytes.
+    pub fn sequence(&mut self, name: &str, number: u64) -> Result<()> {
+        self.marks.add_sequence(name, number)
+    }
+
+    /// Stores how far a producer has come in its own source, such as a place in a file, for
+    /// [`Broker::last_position`](crate::Broker::last_position) to give back.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidName`](Error::InvalidName) unless the name has from 1 to 1,024 bytes.
+    pub fn set_position(&mut self, name: &str, position: &[u8]) -> Result<()> {
+        self.marks.add_position(name, Some(position))
+    }
+
+    /// Forgets what [`set_position`](Self::set_position) stored.
+    ///
+    /// # Errors
+    ///
+    /// As for [`set_position`](Self::set_position).
+    pub fn clear_position(&mut self, name: &str) -> Result<()> {
+        self.marks.add_position(name, None)
+    }
+
+    /// Optimistic concurrency: the commit is [`Conflict`](Error::Conflict) unless the partition
+    /// still ends at `end`.
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownTopic`](Error::UnknownTopic), [`UnknownPartition`](Error::UnknownPartition), or
+    /// [`InvalidState`](Error::InvalidState) if another end is already expected.
+    pub fn expect_end(&mut self, partition: &TopicPartition, end: u64) -> Result<()> {
+        self.batch
+            .expect_end(&self.groups.store.partition(partition)?, end)
+    }
+
+    /// Stores everything, and returns once it is durable. The ids are in the order of sending.
+    ///
+    /// # Errors
+    ///
+    /// Those that the other methods describe, and those of [`Producer::send`](crate::Producer::send).
+    /// After any but [`OutcomeUnknown`](Error::OutcomeUnknown), nothing was stored.
+    pub fn commit(self) -> Result<Vec<RecordId>> {
+        let store = self.groups.store.clone();
+        let (written, outcome) = self.submit(Then::Wait)?;
+        store.wait(written).and(outcome)
+    }
+
+    /// Starts a [`commit`](Self::commit).
+    ///
+    /// # Errors
+    ///
+    /// As for [`commit`](Self::commit). A `Duplicate` or `Conflict` with a write that is itself
+    /// still under way comes from the receipt, once that write is durable.
+    pub fn commit_async(self) -> Result<Receipt<Vec<RecordId>>> {
+        let store = self.groups.store.clone();
+        match self.submit(Then::CarryOn)? {
+            (written, Ok(ids)) => store.receipt(written, ids),
+            (cause, Err(refusal)) => store.refusal(cause, refusal),
+        }
+    }
+
+    /// Returns an outcome, and the write that must be acknowledged before anyone is told of it.
+    fn submit(mut self, then: Then) -> Result<(Sequence, Result<Vec<RecordId>>)> {
+        let store = &self.groups.store;
+        self.batch.now = store.env().wall_millis();
+        let engine = |batch: &mut Batch| store.accept(batch, then);
+        let producers =
+            |batch: &mut Batch| self.producers.commit_with(store, self.marks, batch, engine);
+        match self
+            .groups
+            .commit_with(self.commits, &mut self.batch, producers)
+        {
+            Ok(written) => Ok((written, Ok(self.batch.ids().collect()))),
+            // These say that another write is there, which is true only once it is durable.
+            Err(refusal @ (Error::Duplicate { .. } | Error::Conflict { .. })) => {
+                Ok((store.accepted(), Err(refusal)))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let records = self.batch.ids().len();
+        f.debug_struct("Transaction")
+            .field("records", &records)
+            .finish_non_exhaustive()
+    }
+}
