@@ -75,7 +75,7 @@ impl Broker {
     /// Adds the layers above storage.
     fn over(store: Store) -> Result<Self> {
         Ok(Self {
-            groups: Groups::new(store.clone()),
+            groups: Groups::new(store.clone())?,
             producers: Arc::new(Producers::new()),
             store,
         })

@@ -109,6 +109,12 @@ impl Consumer {
         self.let_go()
     }
 
+    /// Puts it out of its group, as if it had overstayed its poll interval. It learns at its next poll.
+    #[cfg(feature = "testing")]
+    pub(crate) fn expire(&self) {
+        self.membership.leave();
+    }
+
     fn let_go(&mut self) -> Result<()> {
         let mut outcome = Ok(());
         if matches!(self.source, Source::Subscribed(_)) {

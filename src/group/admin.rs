@@ -6,12 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::commits::Commits;
-use super::offsets::{Rows, Subject, check_name};
+use super::offsets::{Rows, check_name};
 use super::registry::{GroupKey, Groups, State};
-use super::subscription::Pattern;
 use crate::error::{Error, Result};
 use crate::model::{Commit, TopicPartition};
-use crate::storage::{Batch, Partition, Then, Topic};
+use crate::storage::{Batch, Partition, Then};
 
 /// A group's members, and how far it has come.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,8 +65,7 @@ pub struct PartitionProgress {
 impl Groups {
     pub(crate) fn names(&self) -> Result<Vec<String>> {
         self.inspect(|state| {
-            let stored = self.rows(state)?.keys().map(|(name, _)| Arc::clone(name));
-            let mut names: BTreeSet<_> = stored.collect();
+            let mut names: BTreeSet<_> = self.rows(state)?.groups().cloned().collect();
             names.extend(state.groups.keys().filter_map(GroupKey::name).cloned());
             Ok(names.iter().map(ToString::to_string).collect())
         })
@@ -103,8 +101,9 @@ impl Groups {
             members.sort_unstable_by(|one, other| one.id.cmp(&other.id));
 
             let (topics, rows) = (self.topics(state), self.rows(state)?);
-            let reads = reads(rows, &group);
-            let partitions = topics.values().filter(|topic| reads(topic));
+            let partitions = topics
+                .values()
+                .filter(|topic| rows.reads(&group, topic.id(), topic.name()));
             let partitions = partitions.flat_map(|topic| &topic.partitions);
             let partitions = partitions
                 .map(|partition| progress(rows, &group, partition))
@@ -180,20 +179,6 @@ fn check_unused(state: &State, group: &Arc<str>) -> Result<()> {
             group: group.to_string(),
         }),
         None => Ok(()),
-    }
-}
-
-/// Tells whether the group has read or subscribed to a topic.
-pub(super) fn reads(rows: Rows<'_>, group: &Arc<str>) -> impl Fn(&Topic) -> bool + use<> {
-    let topics: BTreeSet<_> = rows.subjects(group).filter_map(Subject::topic).collect();
-    let patterns = Vec::from_iter(rows.subjects(group).filter_map(|subject| match subject {
-        Subject::Pattern(source) => Some(Pattern::new(source)),
-        _ => None,
-    }));
-    move |topic| {
-        // A pattern that no longer compiles counts as a match, which keeps records.
-        let matches = |pattern: &Result<Pattern>| pattern.iter().all(|p| p.matches(topic.name()));
-        topics.contains(&topic.id()) || patterns.iter().any(matches)
     }
 }
 

@@ -40,7 +40,7 @@ impl Membership {
         groups.store.check_open()?;
         group.map(check_name).transpose()?;
         let mut state = groups.lock();
-        let (seat, timer) = (Seat(state.next_serial()), groups.timer(&mut state)?);
+        let (seat, timer) = (Seat(state.next_serial()), Arc::clone(&state.timer));
         let env = Arc::clone(&groups.store.volume.env);
         let mailbox = Arc::new(Mailbox::new(env, timer, max_poll_interval));
         state.mailboxes.insert(seat, Arc::clone(&mailbox));

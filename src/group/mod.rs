@@ -17,6 +17,7 @@ mod registry;
 mod subscription;
 mod table;
 mod tenure;
+mod usage;
 
 pub use admin::{GroupDescription, MemberDescription, PartitionProgress};
 pub(crate) use commits::Commits;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::subscription::Pattern;
 use super::table::{Row, Table};
 use crate::error::{Error, Result};
 use crate::format::{PartitionId, Sequence, TopicId};
@@ -38,6 +39,8 @@ pub(super) enum Subject {
 }
 
 impl Subject {
+    const FIRST: Self = Self::Pattern(String::new());
+
     pub(super) fn topic(&self) -> Option<TopicId> {
         match self {
             Self::Pattern(_) => None,
@@ -68,17 +71,42 @@ impl<'a> Rows<'a> {
         self.get(group, Subject::Partition(partition))
     }
 
-    /// Sorted by group.
-    pub(super) fn keys(self) -> impl Iterator<Item = &'a Key> {
-        self.0.keys()
+    /// Sorted.
+    pub(super) fn groups(self) -> impl Iterator<Item = &'a Arc<str>> {
+        let first_from = move |name: String| {
+            let mut later = self.0.range((name.into(), Subject::FIRST)..);
+            later.next().map(|((group, _), _)| group)
+        };
+        std::iter::successors(first_from(String::new()), move |last| {
+            first_from(format!("{last}\0"))
+        })
     }
 
     pub(super) fn subjects(self, group: &Arc<str>) -> impl Iterator<Item = &'a Subject> {
-        let first = (Arc::clone(group), Subject::Pattern(String::new()));
-        let own = self
-            .0
-            .range(first..)
-            .take_while(move |((name, _), _)| name == group);
+        self.subjects_from(group, Subject::FIRST)
+    }
+
+    /// Whether the group has subscribed to this topic, been assigned it, or committed in it.
+    pub(super) fn reads(self, group: &Arc<str>, topic: TopicId, name: &str) -> bool {
+        let first_commit = Subject::Partition(PartitionId { topic, index: 0 });
+        let is_next = |from| {
+            self.subjects_from(group, from)
+                .next()
+                .and_then(Subject::topic)
+                == Some(topic)
+        };
+        let mut patterns = self.subjects(group).map_while(|subject| match subject {
+            Subject::Pattern(source) => Some(Pattern::new(source)),
+            _ => None,
+        });
+        // A pattern that no longer compiles counts as a match, which keeps records.
+        let matches = |pattern: Result<Pattern>| pattern.iter().all(|valid| valid.matches(name));
+        is_next(Subject::Topic(topic)) || is_next(first_commit) || patterns.any(matches)
+    }
+
+    fn subjects_from(self, group: &Arc<str>, first: Subject) -> impl Iterator<Item = &'a Subject> {
+        let later = self.0.range((Arc::clone(group), first)..);
+        let own = later.take_while(move |((name, _), _)| name == group);
         own.map(|((_, subject), _)| subject)
     }
 }

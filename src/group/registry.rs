@@ -4,7 +4,7 @@
 //! away, or a consumer has set an alarm.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -15,7 +15,7 @@ use super::offsets::{Offsets, Rows};
 use crate::env::Worker;
 use crate::env::sync::{AtomicU64, Mutex, MutexGuard, Ordering};
 use crate::error::Result;
-use crate::storage::{Store, Topic, Watcher};
+use crate::storage::{Engine, Store, Topic, Watcher};
 
 /// A handle to the broker's groups, which keeps the broker open.
 #[derive(Clone)]
@@ -25,6 +25,7 @@ pub(crate) struct Groups {
 }
 
 pub(super) struct Registry {
+    pub engine: Weak<Engine>,
     pub state: Mutex<State>,
     /// Outside the lock, since the thread that changes a topic may hold it.
     pub topic_changes: AtomicU64,
@@ -73,8 +74,7 @@ pub(super) struct State {
     pub mailboxes: HashMap<Seat, Arc<Mailbox>>,
     /// The latest listing, and the count of changes that it includes.
     topics: Option<(u64, Topics)>,
-    /// Started by the first consumer.
-    timer: Option<Arc<dyn Worker>>,
+    pub timer: Arc<dyn Worker>,
     serial: u64,
 }
 
@@ -97,9 +97,8 @@ impl State {
         };
         if let Some(group) = self.groups.get_mut(key)
             && let Some(next) = group.coordinator.expire(now, busy_since)
-            && let Some(timer) = &self.timer
         {
-            timer.wake_at(next);
+            self.timer.wake_at(next);
         }
     }
 
@@ -119,21 +118,31 @@ impl State {
 }
 
 impl Groups {
-    pub(crate) fn new(store: Store) -> Self {
-        let registry = Arc::new(Registry {
-            state: Mutex::new(State {
-                offsets: Offsets::new(),
-                groups: HashMap::default(),
-                mailboxes: HashMap::default(),
-                topics: None,
-                timer: None,
-                serial: 0,
-            }),
-            topic_changes: AtomicU64::new(0),
-        });
+    pub(crate) fn new(store: Store) -> Result<Self> {
+        // The timer's task owns the registry until the broker closes: retention must still find it
+        // when only a producer or a queue keeps the broker open.
+        let owned = Arc::new(OnceLock::<Arc<Registry>>::new());
+        let (task_owned, env) = (Arc::clone(&owned), Arc::clone(&store.volume.env));
+        let task = Box::new(move || task_owned.get()?.tick(env.monotonic()));
+        let state = State {
+            offsets: Offsets::new(),
+            groups: HashMap::default(),
+            mailboxes: HashMap::default(),
+            topics: None,
+            timer: store.spawn("groups", task)?,
+            serial: 0,
+        };
+        let registry = Arc::clone(owned.get_or_init(|| {
+            Arc::new(Registry {
+                engine: Arc::downgrade(&store),
+                state: Mutex::new(state),
+                topic_changes: AtomicU64::new(0),
+            })
+        }));
         // Ahead of every mailbox, so that a consumer that hears of a change finds it counted.
         store.watch_topics(Arc::<Registry>::downgrade(&registry));
-        Self { store, registry }
+        store.add_usage(Arc::<Registry>::downgrade(&registry));
+        Ok(Self { store, registry })
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
@@ -167,19 +176,6 @@ impl Groups {
             (changes, Arc::new(named.collect()))
         });
         Arc::clone(topics)
-    }
-
-    pub(super) fn timer(&self, state: &mut State) -> Result<Arc<dyn Worker>> {
-        if let Some(timer) = &state.timer {
-            return Ok(Arc::clone(timer));
-        }
-        let (registry, env) = (
-            Arc::clone(&self.registry),
-            Arc::clone(&self.store.volume.env),
-        );
-        let task = Box::new(move || registry.tick(env.monotonic()));
-        let timer = self.store.spawn("groups", task)?;
-        Ok(Arc::clone(state.timer.insert(timer)))
     }
 }
 
