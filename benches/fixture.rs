@@ -40,7 +40,7 @@ fn empty() -> TestBroker {
 fn send(broker: TestBroker, count: u32) -> TestBroker {
     let producer = broker.producer();
     for number in 0..count {
-        let record = Record::new("orders", &[7; 100]).key(number.to_be_bytes());
+        let record = Record::new("orders", [7; 100]).key(number.to_be_bytes());
         producer.send(record).unwrap();
     }
     broker

@@ -59,3 +59,11 @@ pub use model::{
 pub use producer::{Partitioner, Producer};
 pub use storage::{Receipt, Recovery};
 pub use transaction::Transaction;
+
+/// The examples in the manual are tests too.
+#[cfg(doctest)]
+mod manual {
+    #[cfg(feature = "testing")]
+    #[doc = include_str!("../docs/testing.md")]
+    mod testing {}
+}

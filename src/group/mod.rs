@@ -10,6 +10,8 @@ mod admin;
 pub mod assignor;
 mod commits;
 mod coordinator;
+#[cfg(feature = "testing")]
+mod expulsion;
 mod mailbox;
 mod membership;
 mod offsets;

@@ -76,6 +76,19 @@ impl TestBroker {
         self.machine.advance(by);
     }
 
+    /// Puts a member out of its group, as if it had stalled. The others take its partitions in
+    /// their next poll, its late commit is [`Fenced`](crate::Error::Fenced), and its own next poll
+    /// joins again. [`Consumer::member_id`](crate::Consumer::member_id) and
+    /// [`Broker::describe_group`] give the id.
+    #[track_caller]
+    pub fn expire_member(&self, group: &str, member_id: &str) {
+        let expelled = self.groups.expel(group, member_id);
+        assert!(
+            expelled.is_some(),
+            "group {group:?} has no member {member_id:?}"
+        );
+    }
+
     /// Lets this many more changes to the disk pass, and kills the broker's process in the next.
     /// Its writes then fail until it is restarted. See [`Machine::crash_after`].
     pub fn crash_after(&self, steps: u64) {

@@ -84,6 +84,23 @@ fn handles_from_before_a_crash_are_closed() {
 }
 
 #[test]
+fn an_expired_member_is_fenced_and_another_gets_its_uncommitted_records() {
+    let broker = TestBroker::new().with_topic("t", 1);
+    send(&broker, "t", "a").unwrap();
+    let [mut first, mut second] = [(); 2].map(|()| broker.consumer("g").unwrap());
+    first.subscribe(["t"]).unwrap();
+    assert_eq!(first.poll(Duration::ZERO).unwrap().len(), 1);
+    second.subscribe(["t"]).unwrap();
+    assert_eq!(second.poll(Duration::ZERO).unwrap().len(), 0);
+
+    broker.expire_member("g", &first.member_id().unwrap());
+    assert_eq!(second.poll(Duration::ZERO).unwrap().len(), 1);
+    assert!(matches!(first.commit(), Err(Error::Fenced { .. })));
+    let message = panic_message(|| broker.expire_member("g", "nobody"));
+    assert_eq!(message, r#"group "g" has no member "nobody""#);
+}
+
+#[test]
 fn a_reopen_that_fails_can_be_repeated() {
     let mut broker = TestBroker::new().with_topic("t", 1);
     send(&broker, "t", "a").unwrap();
