@@ -4,6 +4,13 @@ mod support;
 
 mod assignors;
 #[cfg(feature = "testing")]
+mod disk_errors;
+#[cfg(feature = "testing")]
 mod fixture;
+mod killed;
+#[cfg(feature = "testing")]
+mod power_cuts;
 mod producing;
 mod properties;
+#[cfg(feature = "testing")]
+mod reopening;
