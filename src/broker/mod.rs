@@ -86,6 +86,12 @@ impl Broker {
         &self.store.volume.layout.root
     }
 
+    /// The clock that stamps records, in milliseconds since the Unix epoch: the system's, or a
+    /// test's manual one.
+    pub fn now(&self) -> i64 {
+        self.store.env().wall_millis()
+    }
+
     /// What opening the folder had to do.
     pub fn recovery(&self) -> &Recovery {
         self.store.recovery.get_or_init(Recovery::default)

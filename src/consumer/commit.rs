@@ -7,7 +7,7 @@ use super::feed::Feed;
 use super::{Consumer, Source};
 use crate::error::{Error, Result};
 use crate::format::Sequence;
-use crate::group::Commits;
+use crate::group::{Commits, Groups};
 use crate::message::{Message, Messages};
 use crate::model::{Commit, TopicPartition};
 use crate::storage::{Receipt, Then};
@@ -233,6 +233,25 @@ impl Consumer {
             self.holdings.mark_uncommitted(&name);
         }
         self.membership.groups.commit(commits, then)
+    }
+
+    /// Adds a commit that stands only if this consumer still holds the partition.
+    pub(crate) fn add_offset(
+        &self,
+        groups: &Groups,
+        commits: &mut Commits,
+        partition: &TopicPartition,
+        commit: Commit,
+    ) -> Result<()> {
+        self.own_group()?;
+        let feed = self.holdings.get(partition)?;
+        let stretch =
+            (feed.stretch.as_ref()).filter(|_| feed.partition().belongs_to(&groups.store));
+        let stretch = stretch.ok_or_else(|| Error::InvalidState {
+            reason: "this consumer is of another broker, or from before a reopen".into(),
+        })?;
+        commits.add_held(stretch, commit);
+        Ok(())
     }
 
     fn wait_for(&mut self, written: Sequence) -> Result<()> {

@@ -12,11 +12,12 @@ use std::sync::Arc;
 
 pub(crate) use producers::Producers;
 
+use crate::consumer::Consumer;
 use crate::error::{Error, Result};
 use crate::format::Sequence;
 use crate::group::{Commits, Groups};
 use crate::message::Messages;
-use crate::model::{Record, RecordId, TopicPartition};
+use crate::model::{Commit, Record, RecordId, TopicPartition};
 use crate::producer::Router;
 use crate::storage::{Batch, Receipt, Then};
 use producers::Marks;
@@ -110,6 +111,22 @@ impl Transaction {
         metadata: impl FnMut(&TopicPartition) -> String,
     ) -> Result<()> {
         self.commits.add_consumed(&self.groups, messages, metadata)
+    }
+
+    /// Commits a chosen offset in a partition that the consumer holds, for those who do not use
+    /// whole polls. The commit is [`Fenced`](Error::Fenced) if the partition has changed hands.
+    ///
+    /// # Errors
+    ///
+    /// [`NotAssigned`](Error::NotAssigned), or [`InvalidState`](Error::InvalidState) unless the
+    /// consumer has a group and is of this broker.
+    pub fn set_offset(
+        &mut self,
+        consumer: &Consumer,
+        partition: &TopicPartition,
+        commit: impl Into<Commit>,
+    ) -> Result<()> {
+        consumer.add_offset(&self.groups, &mut self.commits, partition, commit.into())
     }
 
     /// The idempotent producer: the commit is [`Duplicate`](Error::Duplicate) unless `number` is
