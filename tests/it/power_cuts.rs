@@ -224,10 +224,24 @@ fn one_disk_survives_crash_after_crash_and_failure_after_failure() {
         let (mut durable, mut possible) = (History::new(seed), 0..=0);
         for _ in 0..12 {
             let durability = [Durability::Synced, Durability::Buffered][rng.usize(..2)];
-            let operation = [Operation::Sync, Operation::Metadata][rng.usize(..2)];
+            let config = cramped(durability).journal_bytes((16 << 10) << rng.u8(..4));
+            let config = config
+                .memory_bytes((4 << 10) << rng.u8(..6))
+                .open_files(rng.usize(1..5));
+            let operations = [
+                Operation::Read,
+                Operation::Write,
+                Operation::Sync,
+                Operation::Metadata,
+            ];
+            let operation = operations[rng.usize(..4)];
+            match rng.u8(..4) {
+                0 => machine.disk().leave_free(rng.u64(..30_000)),
+                _ => machine.disk().set_capacity(None),
+            }
             machine.crash_after(rng.u64(..60));
             machine.disk().fail_after(operation, rng.u64(..40));
-            if let Ok(broker) = machine.open(cramped(durability)) {
+            if let Ok(broker) = machine.open(config) {
                 // A copy has no faults planned, which reading would otherwise meet.
                 let copy = machine.fork(0).open(Config::default()).unwrap();
                 let mut history = durable.clone().find_in(&copy, possible.clone());
@@ -252,6 +266,7 @@ fn one_disk_survives_crash_after_crash_and_failure_after_failure() {
                 machine.crash(Crash::Process);
             }
         }
+        machine.disk().set_capacity(None);
         durable.find_in(&machine.open(Config::default()).unwrap(), possible);
     }
 }
