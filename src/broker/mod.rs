@@ -1,5 +1,6 @@
 //! The front: opens a folder, and makes the handles that work in it.
 
+mod cleaning;
 mod groups;
 mod reading;
 mod stats;
@@ -69,7 +70,10 @@ impl Broker {
     }
 
     pub(crate) fn open_in(env: Arc<dyn Env>, dir: &Path, config: Config) -> Result<Self> {
-        Self::over(Store::open(env, dir, config)?)
+        let broker = Self::over(Store::open(env, dir, config)?)?;
+        // Only now has every layer said which records it still needs.
+        broker.store.start_cleaning()?;
+        Ok(broker)
     }
 
     /// Adds the layers above storage.

@@ -61,7 +61,9 @@ pub(crate) struct SegmentMeta {
     /// The latest of its records' timestamps.
     pub max_time: i64,
     pub appended: Period,
-    /// When compaction first met its tombstones, by the wall clock.
+    /// Whether compaction has been through it. Nothing is appended to it after that.
+    pub is_compacted: bool,
+    /// When compaction first met its tombstones, by the wall clock. `None` if it met none.
     pub cleaned_at: Option<i64>,
     /// Its blocks' checksums, chained.
     pub digest: u64,
@@ -88,6 +90,12 @@ impl Period {
         }
     }
 
+    /// Whether including `later` would stretch it to more than `millis`.
+    #[inline]
+    pub(crate) fn would_outgrow(&self, later: Self, millis: u64) -> bool {
+        later.last > self.last && later.last > self.first.saturating_add_unsigned(millis)
+    }
+
     pub(crate) fn include(&mut self, other: Self) {
         self.first = self.first.min(other.first);
         self.last = self.last.max(other.last);
@@ -95,6 +103,11 @@ impl Period {
 }
 
 impl SegmentMeta {
+    /// Whether more blocks may go to its file.
+    pub(crate) fn can_grow(&self) -> bool {
+        self.id.generation == 0 && !self.is_compacted
+    }
+
     pub(crate) fn empty(id: SegmentId) -> Self {
         Self {
             id,
@@ -103,6 +116,7 @@ impl SegmentMeta {
             records: 0,
             max_time: i64::MIN,
             appended: Period::NEVER,
+            is_compacted: false,
             cleaned_at: None,
             digest: 0,
         }

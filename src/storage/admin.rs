@@ -1,6 +1,6 @@
 //! Changes to topics and to what their partitions keep. Each is one frame.
 
-use std::ops::Range;
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::accept::{Shortage, Then};
@@ -9,6 +9,7 @@ use super::engine::Engine;
 use super::journal::Urgency;
 use super::partition::Partition;
 use super::rules;
+use super::segment::Stored;
 use super::topic::Topic;
 use crate::env::sync::Ordering;
 use crate::error::{Error, Result};
@@ -119,22 +120,32 @@ impl Engine {
         })
     }
 
-    /// Replaces the segments whose base lies in `bases`, which are sealed and checkpointed, by
-    /// synced ones of a new generation.
-    pub(crate) fn swap(
+    /// Replaces neighbouring segments, which are sealed and checkpointed, by synced ones. Returns
+    /// `false`, with nothing changed, if the topic has been altered or any of them deleted.
+    pub(super) fn swap(
         &self,
+        topic: &Topic,
         partition: &Partition,
-        bases: Range<u64>,
-        segments: &[SegmentMeta],
-    ) -> Result<()> {
-        self.administer(Urgency::Deletion, |_| {
-            partition.check_exists()?;
-            Ok(Some(Step::Swap {
+        old: &[Stored],
+        new: &[SegmentMeta],
+    ) -> Result<bool> {
+        let is_current = Cell::new(false);
+        let no_scans = partition.scanning.write();
+        self.accept_steps(Urgency::Deletion, Then::Wait, |catalog| {
+            let is_unaltered = |now: &Arc<Topic>| now.config == topic.config;
+            is_current.set(
+                catalog.topic(topic.id()).is_some_and(is_unaltered)
+                    && !old.iter().any(|stored| stored.segment.is_retired()),
+            );
+            let ends = old.first().zip(old.last()).filter(|_| is_current.get());
+            Ok(Vec::from_iter(ends.map(|(first, last)| Step::Swap {
                 partition: partition.id(),
-                bases: bases.clone(),
-                segments: segments.to_vec(),
-            }))
-        })
+                bases: first.meta.id.base..last.meta.end,
+                segments: new.to_vec(),
+            })))
+        })?;
+        drop(no_scans);
+        Ok(is_current.get())
     }
 
     /// Returns once the topics, as [`Self::topic`] shows them, are acknowledged.
@@ -154,10 +165,8 @@ impl Engine {
         // Even a refusal may rest on an earlier step that is still on its way to the disk.
         self.settle_topics()?;
         accepted?;
-        if urgency == Urgency::Deletion
-            && let Err(error) = self.free_space()
-        {
-            tracing::warn!(%error, "deleted records keep their disk space for now");
+        if urgency == Urgency::Deletion {
+            self.free_space_soon();
         }
         Ok(())
     }

@@ -75,7 +75,6 @@ impl Engine {
             segments = grown.len(),
             "checkpoint"
         );
-        self.checkpoint_watchers.wake_and_keep();
         Ok(())
     }
 }

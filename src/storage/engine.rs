@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use super::catalog::Catalog;
 use super::chores::{Chores, RoomRequests};
+use super::cleaning::Cleaning;
 use super::ledger::Ledger;
 use super::partition::Partition;
 use super::receipt::Callbacks;
@@ -38,7 +39,7 @@ pub(crate) struct Engine {
     /// Set under the ledger's lock.
     pub(super) closed: AtomicBool,
     pub(super) topic_watchers: Watchers,
-    pub(super) checkpoint_watchers: Watchers,
+    pub(super) cleaning: Cleaning,
     pub(super) usages: Mutex<Vec<Weak<dyn Usage>>>,
     pub(crate) recovery: OnceLock<Recovery>,
 }
@@ -74,7 +75,7 @@ impl Engine {
             last_step: AtomicU64::new(0),
             closed: AtomicBool::new(false),
             topic_watchers: Watchers::default(),
-            checkpoint_watchers: Watchers::default(),
+            cleaning: Cleaning::default(),
             usages: Mutex::default(),
             recovery: OnceLock::new(),
         })
@@ -159,11 +160,6 @@ impl Engine {
     /// and when the broker closes.
     pub(crate) fn watch_topics(&self, watcher: Weak<dyn Watcher>) {
         self.topic_watchers.add(watcher);
-    }
-
-    /// Wakes `watcher`, for as long as it lives, after each checkpoint.
-    pub(crate) fn watch_checkpoints(&self, watcher: Weak<dyn Watcher>) {
-        self.checkpoint_watchers.add(watcher);
     }
 
     pub(crate) fn counters(&self) -> Counters {

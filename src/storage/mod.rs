@@ -8,7 +8,8 @@
 //!
 //! A thread takes locks only in this order, after any of the layers above (groups, sequences,
 //! queues). It holds none of them while it runs users' code, and only `chores` or `growing` while
-//! it waits for a sync of the journal.
+//! it waits for a sync of the journal. Compaction's own lock comes before even the layers above,
+//! and a partition's `scanning` just after them.
 //!
 //! 1. `chores`: writing behind, checkpoints, and deleting files
 //! 2. `growing`: making a journal file
@@ -24,6 +25,7 @@ mod batch;
 mod catalog;
 mod checkpoint;
 mod chores;
+mod cleaning;
 mod engine;
 mod group_commit;
 mod journal;

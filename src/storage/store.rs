@@ -92,6 +92,7 @@ impl Engine {
         self.closed.store(true, Ordering::SeqCst);
         drop(ledger);
         self.stop_workers();
+        self.cleaning.wait_for_compaction();
 
         let mut chores = self.chores.lock();
         let _growing = self.growing.lock();

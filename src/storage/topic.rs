@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::partition::Partition;
-use super::segment::block_bytes;
+use super::segment::{block_bytes, span_millis};
 use super::volume::Volume;
 use crate::env::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
 use crate::error::{Error, Result};
@@ -30,6 +30,7 @@ pub(super) struct TopicState {
     // What each send needs of the settings, readable without the lock.
     max_bytes: AtomicU64,
     run_bytes: AtomicU64,
+    span_millis: AtomicU64,
     deleted: AtomicBool,
     turns: AtomicU64,
 }
@@ -43,6 +44,7 @@ impl Topic {
             config: Mutex::new(config.clone()),
             max_bytes: AtomicU64::new(0),
             run_bytes: AtomicU64::new(0),
+            span_millis: AtomicU64::new(0),
             deleted: AtomicBool::new(false),
             turns: AtomicU64::new(0),
         });
@@ -66,6 +68,7 @@ impl Topic {
     ) -> Self {
         let run_bytes = block_bytes(Compression::None, config.segment_bytes);
         state.run_bytes.store(run_bytes as u64, Ordering::Relaxed);
+        (state.span_millis).store(span_millis(&config), Ordering::Relaxed);
         (state.max_bytes).store(config.max_bytes.unwrap_or(u64::MAX), Ordering::Relaxed);
         *state.config.lock() = config.clone();
         let new = partitions.len() as u32..config.partitions;
@@ -125,6 +128,12 @@ impl TopicState {
     #[inline]
     pub(super) fn run_bytes(&self) -> usize {
         self.run_bytes.load(Ordering::Relaxed) as usize
+    }
+
+    /// How far apart the records of one run may have been appended.
+    #[inline]
+    pub(super) fn span_millis(&self) -> u64 {
+        self.span_millis.load(Ordering::Relaxed)
     }
 
     #[inline]

@@ -14,6 +14,18 @@ pub(crate) struct Finished {
     pub except: Vec<u64>,
 }
 
+impl Finished {
+    /// The lowest offset that is still needed.
+    pub(super) fn first_needed(&self) -> u64 {
+        self.except.first().copied().unwrap_or(self.below)
+    }
+
+    #[inline]
+    pub(super) fn includes(&self, offset: u64) -> bool {
+        offset < self.below && self.except.binary_search(&offset).is_err()
+    }
+}
+
 /// A layer that reads partitions and keeps its progress in the store.
 pub(crate) trait Usage: Send + Sync {
     /// What all of its readers have finished with, or `None` if none of them reads the partition.
@@ -24,8 +36,28 @@ pub(crate) trait Usage: Send + Sync {
 }
 
 impl Engine {
-    /// Has cleaning consult `usage`, for as long as it lives.
+    /// Has cleaning consult `usage`. Call it before cleaning starts, and keep `usage` alive for as
+    /// long as the store is open: without it, nothing counts as finished.
     pub(crate) fn add_usage(&self, usage: Weak<dyn Usage>) {
         self.usages.lock().push(usage);
+    }
+
+    /// What every reader of the partition has finished with: nothing, if it has no reader.
+    pub(super) fn finished(&self, partition: &Partition) -> Result<Finished> {
+        let usages = self.usages.lock().clone();
+        let mut answers = Vec::new();
+        for usage in usages {
+            // A layer that has gone may still have had progress in the store.
+            let Some(usage) = usage.upgrade() else {
+                return Ok(Finished::default());
+            };
+            answers.extend(usage.finished(partition)?);
+        }
+        let below = answers.iter().map(|answer| answer.below).min().unwrap_or(0);
+        let needed = answers.into_iter().flat_map(|answer| answer.except);
+        let mut except: Vec<_> = needed.filter(|&offset| offset < below).collect();
+        except.sort();
+        except.dedup();
+        Ok(Finished { below, except })
     }
 }

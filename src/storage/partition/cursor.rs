@@ -261,11 +261,13 @@ impl Reading<'_> {
 }
 
 impl Partition {
-    /// Visits every acknowledged record that is still kept, in order.
+    /// Visits every acknowledged record that is still kept, in order. Compaction waits, or it
+    /// could take away a tombstone after the value that this hides had been visited.
     pub(crate) fn scan(
         self: &Arc<Self>,
         mut visit: impl FnMut(crate::message::Message<'_>) -> Result<()>,
     ) -> Result<()> {
+        let _scanning = self.scanning.read();
         let (mut cursor, end) = (Cursor::new(Arc::clone(self), self.start()), self.end());
         while cursor.offset < end {
             let (mut messages, records, bytes) = (Messages::default(), usize::MAX, 1 << 20);

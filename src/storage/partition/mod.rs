@@ -4,6 +4,7 @@
 //! [`Partition::end`]. Offsets only grow, whatever is deleted.
 
 mod cursor;
+mod pieces;
 mod search;
 mod tail;
 mod write_behind;
@@ -12,16 +13,17 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 pub(crate) use cursor::{Budget, Cursor};
+pub(crate) use pieces::Piece;
 pub(crate) use write_behind::Spill;
 
 use super::segment::{Folder, Segment, Stored};
 use super::topic::TopicState;
 use super::volume::Volume;
 use super::watch::{Watcher, Watchers};
-use crate::env::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
+use crate::env::sync::{AtomicBool, AtomicU64, Mutex, Ordering, RwLock};
 use crate::error::{Error, Result};
 use crate::format::PartitionId;
-use crate::format::checkpoint::{PartitionImage, Period, SegmentMeta};
+use crate::format::checkpoint::{PartitionImage, SegmentMeta};
 use crate::format::run::Run;
 use crate::model::TopicPartition;
 use tail::Tail;
@@ -32,6 +34,8 @@ pub(crate) struct Partition {
     contents: Mutex<Contents>,
     /// Held while its files are appended to, or its segments taken away.
     writing: Mutex<()>,
+    /// Shared during a [scan](Self::scan), and taken whole to install what compaction wrote.
+    pub(super) scanning: RwLock<()>,
     start: AtomicU64,
     accepted_end: AtomicU64,
     acknowledged_end: AtomicU64,
@@ -86,6 +90,7 @@ impl Partition {
             topic: Arc::clone(topic),
             contents: Mutex::default(),
             writing: Mutex::default(),
+            scanning: RwLock::default(),
             start: AtomicU64::new(0),
             accepted_end: AtomicU64::new(0),
             acknowledged_end: AtomicU64::new(0),
@@ -158,15 +163,12 @@ impl Partition {
         self.contents.lock().segments.clone()
     }
 
-    /// When the records in its tail were appended.
-    pub(crate) fn tail_appended(&self) -> Period {
-        self.contents.lock().tail.appended()
-    }
-
-    /// Ends the last segment, so that it no longer changes.
-    pub(crate) fn seal(&self) {
+    /// Ends the last segment, so that it no longer changes, and returns all of the segments.
+    pub(crate) fn seal(&self) -> Vec<Stored> {
         let _writing = self.writing.lock();
-        self.contents.lock().sealed = true;
+        let mut contents = self.contents.lock();
+        contents.sealed = true;
+        contents.segments.clone()
     }
 
     /// Asks to be woken once, when the partition's end passes `offset`. Returns `false` if it has
@@ -212,6 +214,7 @@ impl Partition {
         self.change(|contents| {
             let before = contents.tail.run_bytes();
             if !run.is_empty() {
+                contents.tail.limit_span(now, self.topic.span_millis());
                 contents.tail.push(run, bytes, now, self.topic.run_bytes());
             }
             self.accepted_end.store(run.span.end, Ordering::Release);
@@ -255,7 +258,7 @@ impl Partition {
         })
     }
 
-    /// Replaces the segments whose base lies in `bases`, and returns those.
+    /// Replaces the segments whose base lies in `bases`, and returns those that `new` lacks.
     pub(super) fn swap(&self, bases: &Range<u64>, new: Vec<Stored>) -> Vec<Stored> {
         let _writing = self.writing.lock();
         self.change(|contents| {
@@ -263,7 +266,9 @@ impl Partition {
             let range = first..contents.index_of_base(bases.end).max(first);
             // Whichever segment this leaves last, its file is not for appending.
             contents.sealed |= range.end == contents.segments.len();
-            retire(contents.splice(range, new))
+            let mut old = contents.splice(range, new.iter().cloned());
+            old.retain(|old| new.iter().all(|new| new.meta.id != old.meta.id));
+            retire(old)
         })
     }
 

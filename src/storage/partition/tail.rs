@@ -66,11 +66,20 @@ impl Tail {
         first.map(|run| run.span.offset)
     }
 
-    /// When its records were appended.
-    pub(super) fn appended(&self) -> Period {
-        let mut period = self.open_appended;
-        (self.chunks.iter()).for_each(|chunk| period.include(chunk.appended));
-        period
+    /// Its runs in order, each with its size and when it was appended.
+    pub(super) fn runs(&self) -> impl Iterator<Item = (&Run, usize, Period)> {
+        let open = (&self.open, self.open_bytes.len(), self.open_appended);
+        (self.chunks.iter())
+            .map(|chunk| (&chunk.run, chunk.bytes.len(), chunk.appended))
+            .chain((!self.open.is_empty()).then_some(open))
+    }
+
+    /// Keeps records that are appended `now` apart from those gathered over `millis` ago.
+    #[inline]
+    pub(super) fn limit_span(&mut self, now: i64, millis: u64) {
+        if self.open_appended.would_outgrow(Period::at(now), millis) {
+            self.seal();
+        }
     }
 
     /// Adds a run that is not empty. Chunks grow to about `full_bytes`.

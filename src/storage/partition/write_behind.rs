@@ -41,8 +41,7 @@ impl Partition {
             contents.tail.seal();
             let chunks: Vec<_> = contents.tail.chunks_from(0).cloned().collect();
             let mut newest_first = contents.segments.iter().rev().peekable();
-            let last =
-                newest_first.next_if(|last| !contents.sealed && last.meta.id.generation == 0);
+            let last = newest_first.next_if(|last| !contents.sealed && last.meta.can_grow());
             let grown = |stored: &&Stored| stored.meta.len > stored.segment.recorded_bytes();
             let mut unrecorded: Vec<_> = newest_first.take_while(grown).cloned().collect();
             unrecorded.reverse();

@@ -35,6 +35,7 @@ pub(crate) struct Blocks<'a> {
     window: Bytes,
     window_start: u64,
     read_ahead: u64,
+    may_map: bool,
 }
 
 impl<'a> Blocks<'a> {
@@ -51,12 +52,19 @@ impl<'a> Blocks<'a> {
             window: Bytes::new(),
             window_start: 0,
             read_ahead: SCAN_BYTES,
+            may_map: true,
         }
     }
 
     /// Reads about this many bytes at a time.
     pub(crate) fn read_ahead(mut self, bytes: u64) -> Self {
         self.read_ahead = bytes.min(SCAN_BYTES);
+        self
+    }
+
+    /// Maps nothing, so that one pass over much data leaves none of it in the process's memory.
+    pub(crate) fn unmapped(mut self) -> Self {
+        self.may_map = false;
         self
     }
 
@@ -149,7 +157,11 @@ impl<'a> Blocks<'a> {
         if start < self.window_start || start + len > self.window_start + self.window.len() as u64 {
             let available = self.stored.meta.len.saturating_sub(start);
             let wanted = len.max(self.read_ahead).min(available);
-            self.window = (self.stored.segment).read(start..start + wanted, len.min(available))?;
+            let (segment, range) = (&self.stored.segment, start..start + wanted);
+            self.window = match self.may_map {
+                true => segment.read(range, len.min(available))?,
+                false => segment.copy(range)?,
+            };
             self.window_start = start;
         }
         let from = (start - self.window_start) as usize;

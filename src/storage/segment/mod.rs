@@ -19,7 +19,7 @@ use bytes::Bytes;
 pub(crate) use blocks::{Block, Blocks, Found};
 pub(crate) use cache::Caches;
 pub(crate) use folder::{Folder, remove_if_empty};
-pub(crate) use writer::{Extent, SegmentWriter, block_bytes};
+pub(crate) use writer::{Extent, SegmentWriter, block_bytes, full_segment_bytes, span_millis};
 
 use super::layout::{self, LOG, SEGMENT_FILES};
 use super::volume::{SyncDebt, Volume, if_present};
@@ -175,6 +175,13 @@ impl Segment {
             let end = range.end.min(mapping.len());
             return mapping.bytes(range.start..end).map_err(failed);
         }
+        self.copy(range)
+    }
+
+    /// As [`Self::read`], but never from a mapping.
+    fn copy(self: &Arc<Self>, range: Range<u64>) -> Result<Bytes> {
+        let failed = |error| Error::io(&self.path(), error);
+        let len = range.end - range.start;
         match self.open(self.volume().access)? {
             Some(file) => Ok(file.read(range.start, len as usize).map_err(failed)?.into()),
             None => Ok(Bytes::new()),

@@ -23,8 +23,27 @@ const COMPRESSED_BLOCK_BYTES: u64 = 32 << 10;
 /// Blocks go to the file in writes of about this size.
 const WRITE_BYTES: usize = 512 << 10;
 
-/// A segment spans at most this share of the retention time, so it outlives that by little.
-const SEGMENTS_PER_RETENTION: u128 = 4;
+/// Records are deleted a segment at a time, so a segment takes at most this share of a topic's
+/// limits, and the topic passes them by little.
+const SEGMENTS_PER_LIMIT: u64 = 4;
+
+/// A limit makes segments no smaller than this, since each costs a file and a sync.
+const MIN_LIMITED_SEGMENT_BYTES: u64 = 256 << 10;
+
+/// The size at which a segment is full.
+pub(crate) fn full_segment_bytes(config: &TopicConfig) -> u64 {
+    let ceiling = (config.max_bytes).map(|bytes| bytes / u64::from(config.partitions.max(1)));
+    let limits = config.retention_bytes.into_iter().chain(ceiling);
+    limits
+        .map(|bytes| (bytes / SEGMENTS_PER_LIMIT).max(MIN_LIMITED_SEGMENT_BYTES))
+        .fold(config.segment_bytes, u64::min)
+}
+
+/// How far apart records may have been appended, and still be deleted together.
+pub(crate) fn span_millis(config: &TopicConfig) -> u64 {
+    let millis = (config.retention_time).and_then(|age| u64::try_from(age.as_millis()).ok());
+    millis.map_or(u64::MAX, |millis| millis / SEGMENTS_PER_LIMIT)
+}
 
 /// The size at which a run, or a block, is full.
 pub(crate) fn block_bytes(compression: Compression, segment_bytes: u64) -> usize {
@@ -121,6 +140,12 @@ impl SegmentWriter {
         self.write_out()
     }
 
+    /// Sends the finished blocks on their way to the disk.
+    pub(crate) fn start_sync(&mut self) -> Result<()> {
+        self.write_out()?;
+        (self.extents.last()).map_or(Ok(()), |extent| extent.stored.segment.start_sync())
+    }
+
     /// What the segments hold with the flushed blocks.
     pub(crate) fn extents(&self) -> &[Extent] {
         &self.extents
@@ -147,7 +172,7 @@ impl SegmentWriter {
         let fits = |extent: &&Extent| {
             let meta = &extent.stored.meta;
             let len = meta.len + (block::HEADER_BYTES + run.len()) as u64;
-            len <= self.config.segment_bytes && !self.spans_too_long(meta.appended, appended)
+            len <= full_segment_bytes(&self.config) && !self.spans_too_long(meta.appended, appended)
         };
         if self.extents.last().filter(fits).is_none() {
             self.roll(span.offset)?;
@@ -180,10 +205,7 @@ impl SegmentWriter {
     }
 
     fn spans_too_long(&self, earlier: Period, later: Period) -> bool {
-        self.config.retention_time.is_some_and(|age| {
-            let span = u128::try_from(later.last.saturating_sub(earlier.first));
-            span.is_ok_and(|millis| millis > age.as_millis() / SEGMENTS_PER_RETENTION)
-        })
+        earlier.would_outgrow(later, span_millis(&self.config))
     }
 
     fn roll(&mut self, base: u64) -> Result<()> {

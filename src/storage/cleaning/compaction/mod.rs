@@ -1,0 +1,189 @@
+//! Compaction: rewrites segments without the records that a later one of the same key replaces,
+//! expired tombstones, and records that every reader has finished with.
+//!
+//! It reads only sealed, checkpointed segments, so it shares no lock with writers while it works.
+//! A [`pass`] makes a [`survey`] of what goes, with the help of [`keys`]; [`plan`] groups the
+//! segments; and each group is written under a new name, synced, and swapped in by one frame.
+//! Groups are swapped oldest first, so a tombstone never goes before the values that it hides.
+
+mod keys;
+mod pass;
+mod plan;
+mod scratch;
+mod survey;
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::due::{Due, Facts};
+use super::{Round, backoff};
+use crate::error::Result;
+use crate::format::PartitionId;
+use crate::storage::engine::Engine;
+use crate::storage::partition::Partition;
+use crate::storage::segment::Stored;
+use crate::storage::topic::Topic;
+use crate::storage::usage::Finished;
+use pass::Pass;
+
+/// A checkpoint writes out every tail, so compaction asks for one no more often than this,
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(2);
+
+/// and rests this many times as long as the last one took.
+const CHECKPOINT_REST_FACTOR: u32 = 20;
+
+/// Opening waits for the compaction of this much of the users' topics.
+const OPENING_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Occasion {
+    /// What is due and quick, and the broker's own topics, which opening has to read anyway.
+    Opening,
+    /// What is due.
+    Background,
+    /// All that can be done.
+    Request,
+}
+
+/// What one compaction leaves for the next. Times are monotonic.
+#[derive(Default)]
+pub(super) struct Compactor {
+    next_checkpoint: Duration,
+    setbacks: foldhash::HashMap<PartitionId, Setback>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Setback {
+    failures: u32,
+    retry_at: Duration,
+}
+
+/// A partition to be rewritten.
+struct Job {
+    topic: Arc<Topic>,
+    partition: Arc<Partition>,
+    finished: Finished,
+    /// The segments that start below this offset take part.
+    end: u64,
+}
+
+pub(super) fn applies_to(topic: &Topic) -> bool {
+    topic.config.compact || topic.config.delete_consumed
+}
+
+pub(super) fn apply(engine: &Engine, occasion: Occasion) -> Round {
+    let (mut compactor, mut round) = (engine.cleaning.compactor.lock(), Round::new());
+    if round.check(engine.check_writable()).is_some() {
+        let jobs = compactor.choose(engine, occasion, &mut round);
+        if !jobs.is_empty() {
+            compactor.run(engine, &jobs, &mut round);
+            // What is left has new deadlines.
+            engine.cleaning.workers.wake_and_keep();
+        }
+    }
+    round
+}
+
+impl Compactor {
+    fn choose(&mut self, engine: &Engine, occasion: Occasion, round: &mut Round) -> Vec<Job> {
+        (self.setbacks).retain(|id, _| engine.topic_by_id(id.topic).is_some());
+        let (now, mut opening_bytes, mut jobs) = (engine.env().monotonic(), 0, Vec::new());
+        let is_request = occasion == Occasion::Request;
+        for topic in engine.topics_where(|topic| is_request || applies_to(topic)) {
+            for partition in &topic.partitions {
+                let assessed = assess(engine, &topic, partition, is_request, round);
+                let Some(job) = assessed else { continue };
+                let setback = self.setbacks.get(&partition.id()).copied();
+                let earliest = (self.next_checkpoint).max(setback.unwrap_or_default().retry_at);
+                match occasion {
+                    Occasion::Background if now < earliest => round.again_in(earliest - now),
+                    Occasion::Opening if !topic.is_internal() => {
+                        if opening_bytes + partition.bytes() <= OPENING_BYTES {
+                            opening_bytes += partition.bytes();
+                            jobs.push(job);
+                        }
+                    }
+                    _ => jobs.push(job),
+                }
+            }
+        }
+        jobs
+    }
+
+    fn run(&mut self, engine: &Engine, jobs: &[Job], round: &mut Round) {
+        let started = engine.env().monotonic();
+        let mut inputs = settle(engine, jobs);
+        let now = engine.env().monotonic();
+        let rest = (now - started).saturating_mul(CHECKPOINT_REST_FACTOR);
+        self.next_checkpoint = now.saturating_add(rest.max(CHECKPOINT_INTERVAL));
+
+        for (index, job) in jobs.iter().enumerate() {
+            let id = job.partition.id();
+            let failures = self.setbacks.remove(&id).unwrap_or_default().failures;
+            let result = match &mut inputs {
+                Ok(inputs) => Pass::new(engine, job, failures).run(mem::take(&mut inputs[index])),
+                Err(error) => Err(error.clone()),
+            };
+            if round.check(result).is_none() {
+                let failures = failures.saturating_add(1);
+                let retry_at = engine.env().monotonic().saturating_add(backoff(failures));
+                self.setbacks.insert(id, Setback { failures, retry_at });
+            }
+        }
+    }
+}
+
+/// The partition's job, if one is due. Otherwise `round` learns when one will be.
+fn assess(
+    engine: &Engine,
+    topic: &Arc<Topic>,
+    partition: &Arc<Partition>,
+    is_request: bool,
+    round: &mut Round,
+) -> Option<Job> {
+    let finished = (topic.config.delete_consumed).then(|| round.check(engine.finished(partition)));
+    let finished = finished.flatten().unwrap_or_default();
+    let facts = Facts {
+        config: &topic.config,
+        is_internal: topic.is_internal(),
+        pieces: &partition.pieces(),
+        start: partition.start(),
+        finished: &finished,
+        topic_bytes: topic.bytes(),
+        now: engine.env().wall_millis(),
+    };
+    let due = match is_request {
+        true => facts.on_request(),
+        false => facts.unasked(),
+    };
+    match due {
+        Due::Below(end) => {
+            return Some(Job {
+                topic: Arc::clone(topic),
+                partition: Arc::clone(partition),
+                finished,
+                end,
+            });
+        }
+        Due::After(wait) => round.again_in(wait),
+        Due::Never => {}
+    }
+    None
+}
+
+/// Each job's segments, once they can no longer change, not even in recovery.
+fn settle(engine: &Engine, jobs: &[Job]) -> Result<Vec<Vec<Stored>>> {
+    let seal = |job: &Job| {
+        job.partition.write_behind()?;
+        let mut segments = job.partition.seal();
+        segments.retain(|stored| stored.meta.id.base < job.end);
+        Ok(segments)
+    };
+    let inputs = jobs.iter().map(seal).collect::<Result<Vec<_>>>()?;
+    let can_change = |stored: &Stored| stored.meta.len > stored.segment.checkpointed_bytes();
+    if inputs.iter().flatten().any(can_change) {
+        engine.checkpoint()?;
+    }
+    Ok(inputs)
+}

@@ -1,0 +1,193 @@
+//! One compaction of one partition.
+
+use std::time::Duration;
+
+use super::Job;
+use super::plan::{self, Group};
+use super::survey::{Rules, Survey, visit_runs};
+use crate::error::{Error, Result};
+use crate::format::checkpoint::SegmentMeta;
+use crate::format::run::Run;
+use crate::storage::engine::Engine;
+use crate::storage::segment::{Extent, SegmentWriter, Stored};
+
+/// Output goes to the disk in steps of this size, so that no writer's sync queues behind much.
+const FLUSH_BYTES: usize = 256 << 10;
+
+pub(super) struct Pass<'a> {
+    engine: &'a Engine,
+    job: &'a Job,
+    /// How many passes before it have failed. Their files may still be there.
+    failures: u32,
+    rules: Rules<'a>,
+}
+
+impl<'a> Pass<'a> {
+    pub(super) fn new(engine: &'a Engine, job: &'a Job, failures: u32) -> Self {
+        let config = &job.topic.config;
+        let rules = Rules {
+            start: job.partition.start(),
+            finished: &job.finished,
+            by_key: config.compact,
+            // The broker reads its own topics in one go, and so is never a slow reader.
+            tombstone_retention: match job.topic.is_internal() {
+                true => Duration::ZERO,
+                false => config.tombstone_retention,
+            },
+            follows_damage: false,
+            now: engine.env().wall_millis(),
+        };
+        Self {
+            engine,
+            job,
+            failures,
+            rules,
+        }
+    }
+
+    /// `segments` are the partition's oldest.
+    pub(super) fn run(mut self, segments: Vec<Stored>) -> Result<()> {
+        let result = self.compact_around_damage(&segments);
+        let partition = &self.job.partition;
+        if partition.check_exists().is_err() {
+            // Files of this pass may have kept the deletion from removing it.
+            return partition.folder.remove();
+        }
+        result
+    }
+
+    /// Compacts each stretch of sound segments by itself, and then reports the first damage.
+    fn compact_around_damage(&mut self, segments: &[Stored]) -> Result<()> {
+        let (mut stretch, mut damage) = (0..segments.len(), Ok(()));
+        while stretch.start < segments.len() {
+            if stretch.is_empty() {
+                self.rules.follows_damage = true;
+                stretch = stretch.end + 1..segments.len();
+                continue;
+            }
+            let rest = &segments[stretch.clone()];
+            // Retention takes segments from the front while this runs.
+            let is_deleted = || rest[0].segment.is_retired();
+            match self.compact(rest) {
+                Ok(count) if count > 0 => stretch.start += count,
+                _ if is_deleted() => stretch.start += 1,
+                Ok(_) => break,
+                Err(error) => {
+                    let Some(index) = damaged_one(rest, &error) else {
+                        return Err(error);
+                    };
+                    stretch.end = stretch.start + index;
+                    damage = damage.and(Err(error));
+                }
+            }
+        }
+        damage
+    }
+
+    /// Returns how many of the segments it has dealt with, which is none if the topic has changed.
+    fn compact(&self, segments: &[Stored]) -> Result<usize> {
+        let survey = Survey::make(self.engine, &self.job.partition, segments, &self.rules)?;
+        let config = &self.job.topic.config;
+        let mut done = 0;
+        for group in plan::groups(&survey.findings, config) {
+            let old = &segments[group.segments.clone()];
+            let is_current = match group.is_rewritten {
+                true => self.rewrite(old, &group, &survey),
+                false => self.keep(old, &group),
+            };
+            match is_current {
+                Ok(true) => done = group.segments.end,
+                Ok(false) => break,
+                Err(_) if done > 0 && old[0].segment.is_retired() => break,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(done)
+    }
+
+    /// Notes that compaction has been through a segment in which it found nothing to drop.
+    fn keep(&self, old: &[Stored], group: &Group) -> Result<bool> {
+        let new: Vec<_> = (old.iter().map(|stored| self.stamped(stored.meta, group))).collect();
+        if !self.rules.by_key || old.iter().map(|stored| &stored.meta).eq(&new) {
+            return Ok(true);
+        }
+        (self.engine).swap(&self.job.topic, &self.job.partition, old, &new)
+    }
+
+    fn rewrite(&self, old: &[Stored], group: &Group, survey: &Survey) -> Result<bool> {
+        let written = self.write_survivors(old, group, survey)?;
+        let new: Vec<_> = (written.iter().map(|new| self.stamped(new.meta, group))).collect();
+        let swapped = (written.iter())
+            .try_for_each(|new| new.segment.save_indexes(new.meta.len))
+            .and_then(|()| (self.engine).swap(&self.job.topic, &self.job.partition, old, &new));
+        match swapped {
+            Ok(true) => self.engine.free_space_soon(),
+            Ok(false) | Err(Error::StorageFull { .. } | Error::Closed) => {
+                written.iter().try_for_each(|new| new.segment.remove())?;
+            }
+            // The frame may have reached the disk. The next open knows, and tidies up.
+            Err(_) => {}
+        }
+        swapped
+    }
+
+    /// Returns new segments, which are synced. After an error their files are gone.
+    fn write_survivors(
+        &self,
+        old: &[Stored],
+        group: &Group,
+        survey: &Survey,
+    ) -> Result<Vec<Stored>> {
+        // Each record's segment only ever rises in generation, so no file's name comes back.
+        let newest = old.iter().map(|stored| stored.meta.id.generation).max();
+        let generation = (newest.unwrap_or(0).wrapping_add(self.failures)).wrapping_add(1);
+        let (folder, config) = (&self.job.partition.folder, self.job.topic.config.clone());
+        let mut writer = SegmentWriter::new(folder, config, generation.max(1), None);
+
+        let (mut bytes, mut unflushed) = (Vec::new(), 0);
+        for (stored, finding) in old.iter().zip(&survey.findings[group.segments.clone()]) {
+            if finding.kept == 0 {
+                continue;
+            }
+            let mut number = finding.first_record;
+            visit_runs(self.engine, stored, |entries| {
+                let mut run = Run::default();
+                bytes.clear();
+                for entry in entries {
+                    if !survey.drops(number) {
+                        run.push(&mut bytes, entry.offset, entry.time, entry.fields);
+                    }
+                    number += 1;
+                }
+                if !run.is_empty() {
+                    writer.push(&run, &bytes, stored.meta.appended)?;
+                }
+                unflushed += bytes.len();
+                if unflushed >= FLUSH_BYTES {
+                    unflushed = 0;
+                    writer.start_sync()?;
+                }
+                Ok(())
+            })?;
+        }
+        writer.flush()?;
+        (writer.extents().iter()).try_for_each(|extent| extent.stored.segment.sync())?;
+        Ok((writer.finish().into_iter().map(Extent::into_stored)).collect())
+    }
+
+    fn stamped(&self, meta: SegmentMeta, group: &Group) -> SegmentMeta {
+        SegmentMeta {
+            is_compacted: self.rules.by_key,
+            cleaned_at: group.cleaned_at,
+            ..meta
+        }
+    }
+}
+
+/// Which of the segments the error finds damaged, if that is what it says.
+fn damaged_one(segments: &[Stored], error: &Error) -> Option<usize> {
+    let Error::Corrupt { path, .. } = error else {
+        return None;
+    };
+    (segments.iter()).position(|stored| stored.segment.path() == *path)
+}

@@ -1,0 +1,107 @@
+//! Cleaning: deletes what a topic's settings say is no longer wanted, and nothing else.
+//!
+//! [`retention`] moves a partition's start. That is one small frame, so it works on a full disk.
+//! [`compaction`] rewrites segments without some of their records, once [`due`] finds it worth
+//! the cost. Each has a worker in [`background`], so that neither waits for the other.
+
+mod background;
+mod compaction;
+mod due;
+mod retention;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::engine::Engine;
+use super::topic::Topic;
+use super::watch::Watchers;
+use crate::env::sync::Mutex;
+use crate::error::{Error, Result};
+use compaction::{Compactor, Occasion};
+
+#[derive(Default)]
+pub(super) struct Cleaning {
+    /// Held for as long as a compaction runs.
+    compactor: Mutex<Compactor>,
+    workers: Watchers,
+}
+
+impl Cleaning {
+    /// Call once the broker is marked closed, which a compaction soon notices.
+    pub(super) fn wait_for_compaction(&self) {
+        drop(self.compactor.lock());
+    }
+}
+
+impl Engine {
+    /// Runs retention and compaction over every record accepted so far.
+    pub(crate) fn clean(&self) -> Result<()> {
+        self.check_writable()?;
+        self.wait(self.accepted())?;
+        // Retention goes first: it makes room, and leaves less to compact.
+        let retained = retention::apply(self);
+        let compacted = compaction::apply(self, Occasion::Request);
+        self.free_space_soon();
+        self.cleaning.workers.wake_and_keep();
+        retained.result.and(compacted.result)
+    }
+
+    /// Deletes the files that steps have dropped, or has the workers keep trying to.
+    pub(super) fn free_space_soon(&self) {
+        if let Err(error) = self.free_space() {
+            tracing::warn!(%error, "deleted records keep their disk space for now");
+            self.cleaning.workers.wake_and_keep();
+        }
+    }
+
+    fn topics_where(&self, is_wanted: impl Fn(&Topic) -> bool) -> Vec<Arc<Topic>> {
+        let catalog = self.catalog.read();
+        let wanted = catalog.topics().filter(|topic| is_wanted(topic));
+        wanted.cloned().collect()
+    }
+}
+
+/// What came of one pass over the topics. A failure in one partition does not stop the others.
+struct Round {
+    /// The first failure.
+    result: Result<()>,
+    /// How long until there is more to do, if nothing is written meanwhile.
+    rest: Option<Duration>,
+}
+
+impl Round {
+    fn new() -> Self {
+        let (result, rest) = (Ok(()), None);
+        Self { result, rest }
+    }
+
+    fn again_in(&mut self, wait: Duration) {
+        self.rest = Some(self.rest.map_or(wait, |rest| rest.min(wait)));
+    }
+
+    fn check<T>(&mut self, result: Result<T>) -> Option<T> {
+        match result {
+            Ok(value) => return Some(value),
+            // It was deleted meanwhile, which leaves nothing to clean.
+            Err(Error::UnknownTopic { .. }) => {}
+            Err(error) if self.result.is_ok() => self.result = Err(error),
+            Err(error) => tracing::warn!(%error, "cleaning failed in one more place"),
+        }
+        None
+    }
+}
+
+/// How long from `now` until something that happened at `then` is `age` old, by the wall clock.
+fn time_left(then: i64, age: Duration, now: i64) -> Duration {
+    let apart = Duration::from_millis(now.abs_diff(then));
+    match then <= now {
+        true => age.saturating_sub(apart),
+        false => age.saturating_add(apart),
+    }
+}
+
+/// How long to wait after this many failures in a row.
+fn backoff(failures: u32) -> Duration {
+    const LONGEST: Duration = Duration::from_secs(10 * 60);
+    Duration::from_secs(1 << failures.saturating_sub(1).min(16)).min(LONGEST)
+}

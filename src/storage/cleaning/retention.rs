@@ -1,0 +1,61 @@
+//! Retention: deletes a partition's oldest records, by age, by size, or once they are consumed.
+
+use std::slice;
+use std::time::Duration;
+
+use super::{Round, time_left};
+use crate::model::TopicConfig;
+use crate::storage::engine::Engine;
+use crate::storage::partition::Piece;
+use crate::storage::topic::Topic;
+
+pub(super) fn applies_to(topic: &Topic) -> bool {
+    let config = &topic.config;
+    config.retention_time.is_some() || config.retention_bytes.is_some() || config.delete_consumed
+}
+
+/// Moves the start of every partition that holds records which it need not keep.
+pub(super) fn apply(engine: &Engine) -> Round {
+    let (mut round, mut starts) = (Round::new(), Vec::new());
+    let now = engine.env().wall_millis();
+    for topic in engine.topics_where(applies_to) {
+        for partition in &topic.partitions {
+            let (mut start, rest) = first_kept(&topic.config, &partition.pieces(), now);
+            rest.into_iter().for_each(|rest| round.again_in(rest));
+            if topic.config.delete_consumed
+                && let Some(finished) = round.check(engine.finished(partition))
+            {
+                start = start.max(finished.first_needed());
+            }
+            let start = start.min(partition.end());
+            if start > partition.start() {
+                starts.push((partition.clone(), start));
+            }
+        }
+    }
+    // One frame costs one sync. But a full disk may lack room for it, or a topic may have gone.
+    if !starts.is_empty() && engine.trim(&starts).is_err() {
+        starts.sort_by_cached_key(|(partition, _)| std::cmp::Reverse(partition.bytes()));
+        for start in &starts {
+            round.check(engine.trim(slice::from_ref(start)));
+        }
+    }
+    round
+}
+
+/// The offset below which the limits of age and size let all go, and how long until age takes more.
+/// Pieces go oldest first, and only up to the first that must stay.
+fn first_kept(config: &TopicConfig, pieces: &[Piece], now: i64) -> (u64, Option<Duration>) {
+    let mut bytes: u64 = pieces.iter().map(|piece| piece.bytes).sum();
+    let mut start = 0;
+    for piece in pieces {
+        bytes -= piece.bytes;
+        let life = (config.retention_time).map(|age| time_left(piece.appended.last, age, now));
+        let is_surplus = config.retention_bytes.is_some_and(|limit| bytes >= limit);
+        if life != Some(Duration::ZERO) && !is_surplus {
+            return (start, life);
+        }
+        start = piece.offsets.end;
+    }
+    (start, None)
+}
