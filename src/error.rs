@@ -48,6 +48,16 @@ pub enum Error {
     #[error("there is no topic {topic:?}; check the name, or create it first")]
     UnknownTopic { topic: String },
 
+    /// No queue has this name, or it has no such group.
+    #[error(
+        "there is no queue {queue:?}{}; check the name, or open it first",
+        group.as_ref().map(|group| format!(" in group {group:?}")).unwrap_or_default()
+    )]
+    UnknownQueue {
+        queue: String,
+        group: Option<String>,
+    },
+
     /// The topic has only `count` partitions.
     #[error("there is no partition {partition}: the topic has {count}, numbered from 0")]
     UnknownPartition {

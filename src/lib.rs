@@ -34,6 +34,8 @@ mod producer;
 
 mod consumer;
 
+mod queue;
+
 mod transaction;
 
 mod properties;
@@ -57,6 +59,10 @@ pub use model::{
     TopicPartition, limits,
 };
 pub use producer::{Partitioner, Producer};
+pub use queue::{
+    Job, JobInfo, JobState, Listing, PushOptions, Queue, QueueConfig, QueueStats, Rejection,
+    WorkerPool,
+};
 pub use storage::{Receipt, Recovery};
 pub use transaction::Transaction;
 

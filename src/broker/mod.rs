@@ -2,6 +2,7 @@
 
 mod cleaning;
 mod groups;
+mod queues;
 mod reading;
 mod stats;
 mod topics;
@@ -19,6 +20,7 @@ use crate::error::{At, Result};
 use crate::group::Groups;
 use crate::model::Config;
 use crate::producer::{Partitioner, Producer};
+use crate::queue;
 use crate::storage::{Recovery, Store};
 use crate::transaction::Producers;
 
@@ -31,6 +33,7 @@ pub struct Broker {
     pub(crate) store: Store,
     pub(crate) groups: Groups,
     producers: Arc<Producers>,
+    queues: Arc<queue::Registry>,
 }
 
 impl Broker {
@@ -81,6 +84,7 @@ impl Broker {
         Ok(Self {
             groups: Groups::new(store.clone())?,
             producers: Arc::new(Producers::new()),
+            queues: queue::Registry::open(&store)?,
             store,
         })
     }

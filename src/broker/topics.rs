@@ -70,14 +70,17 @@ impl Broker {
         self.store.alter_topic(name, &config)
     }
 
-    /// Deletes a topic and its records, and forgets every group's offsets for it.
+    /// Deletes a topic and its records, and forgets every group's offsets for it. A queue on it
+    /// goes too, with its dead letters.
     ///
     /// # Errors
     ///
     /// [`UnknownTopic`](crate::Error::UnknownTopic).
     pub fn delete_topic(&self, name: &str) -> Result<()> {
         rules::check_user_name(name)?;
-        self.store.delete_topic(name)
+        self.store.delete_topic(name)?;
+        self.queues.remove_leftovers();
+        Ok(())
     }
 
     /// The topics' names: sorted, without the broker's own.

@@ -29,7 +29,7 @@ macro_rules! accept {
     ($result:ty = $value:expr; $($method:ident($($argument:ty),*))*) => {$(
         #[inline]
         fn $method(self, $(_: $argument),*) -> Result<$result, Error> {
-            Ok($value(self))
+            Ok(($value)(self))
         }
     )*};
 }
@@ -79,7 +79,7 @@ impl Serializer for Refuse {
         *self == Self::NonFiniteNumbers
     }
 
-    accept! { () = drop;
+    accept! { () = |_| ();
         serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
         serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64)
         serialize_i128(i128) serialize_u128(u128) serialize_bool(bool) serialize_char(char)

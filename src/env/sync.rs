@@ -1,13 +1,15 @@
 //! The locks and wake-ups that the core uses, in one place so that a model checker can swap them.
 
+use std::io;
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Wake, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock};
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-pub(crate) use std::thread::yield_now;
+pub(crate) use std::thread::{JoinHandle, yield_now};
 
 /// A waker that ends this thread's [`park`]. With it, a blocking call waits as a future does.
 pub(crate) fn thread_waker() -> Waker {
@@ -29,4 +31,37 @@ pub(crate) fn park(deadline: Option<Instant>) {
         Some(deadline) => thread::park_timeout(deadline.saturating_duration_since(Instant::now())),
         None => thread::park(),
     }
+}
+
+/// Runs a future on this thread; `None` at the timeout, which is in real time. The future is also
+/// polled whenever the thread is unparked.
+pub(crate) fn block_on<T>(future: impl Future<Output = T>, timeout: Duration) -> Option<T> {
+    let mut future = pin!(future);
+    let mut poll = |waker: &Waker| match future.as_mut().poll(&mut Context::from_waker(waker)) {
+        Poll::Ready(output) => Some(output),
+        Poll::Pending => None,
+    };
+    // Most calls need not wait, and so need neither a waker nor the time.
+    let first = poll(Waker::noop());
+    if first.is_some() || timeout.is_zero() {
+        return first;
+    }
+    let (waker, deadline) = (thread_waker(), Instant::now().checked_add(timeout));
+    loop {
+        let output = poll(&waker);
+        if output.is_some() || deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return output;
+        }
+        park(deadline);
+    }
+}
+
+/// A thread for users' code. Unlike a [`Worker`](super::Worker), it is real on a simulated machine too.
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    thread::Builder::new()
+        .name(format!("logweir-{name}"))
+        .spawn(work)
 }

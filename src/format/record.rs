@@ -63,19 +63,27 @@ impl<'a> Fields<'a> {
 
 pub(crate) fn encode_headers(record: &Record<'_>, out: &mut Vec<u8>) {
     for (name, value) in &record.headers {
-        out.put_counted(name.as_bytes());
-        out.put_varint(value.as_ref().map_or(0, |value| value.len() as u64 + 1));
-        out.extend_from_slice(value.as_deref().unwrap_or_default());
+        encode_header(name, value.as_deref(), out);
     }
+}
+
+#[inline]
+pub(crate) fn encode_header(name: &str, value: Option<&[u8]>, out: &mut Vec<u8>) {
+    out.put_counted(name.as_bytes());
+    out.put_varint(value.map_or(0, |value| value.len() as u64 + 1));
+    out.extend_from_slice(value.unwrap_or_default());
 }
 
 pub(crate) fn decode_headers(bytes: &[u8]) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
     let mut reader = Reader(bytes);
-    std::iter::from_fn(move || {
-        let name = str::from_utf8(reader.counted()?).ok()?;
-        match reader.varint()? {
-            0 => Some((name, None)),
-            len => Some((name, Some(reader.bytes(len - 1)?))),
-        }
-    })
+    std::iter::from_fn(move || decode_header(&mut reader))
+}
+
+#[inline]
+pub(crate) fn decode_header<'a>(reader: &mut Reader<'a>) -> Option<(&'a str, Option<&'a [u8]>)> {
+    let name = str::from_utf8(reader.counted()?).ok()?;
+    match reader.varint()? {
+        0 => Some((name, None)),
+        len => Some((name, Some(reader.bytes(len - 1)?))),
+    }
 }

@@ -15,7 +15,7 @@ use crate::env::sync::Ordering;
 use crate::error::{Error, Result};
 use crate::format::change::{self, Step};
 use crate::format::checkpoint::SegmentMeta;
-use crate::format::{Sequence, frame};
+use crate::format::{Sequence, TopicId, frame};
 use crate::model::{TopicConfig, limits};
 
 impl Engine {
@@ -91,6 +91,22 @@ impl Engine {
             check_partition_limit(catalog, config.partitions - had)?;
             let (topic, config) = (topic.id(), config.clone());
             Ok(Some(Step::Alter { topic, config }))
+        })
+    }
+
+    /// Gives a topic at least this many partitions. Like [`Self::internal_topic`], it does not wait.
+    pub(crate) fn widen_topic(&self, topic: TopicId, partitions: u32) -> Result<()> {
+        self.accept_steps(Urgency::Records, Then::CarryOn, |catalog| {
+            let had = catalog.topic(topic).map(|topic| &topic.config);
+            let Some(had) = had.filter(|had| had.partitions < partitions) else {
+                return Ok(Vec::new());
+            };
+            check_partition_limit(catalog, partitions - had.partitions)?;
+            let config = TopicConfig {
+                partitions,
+                ..had.clone()
+            };
+            Ok(vec![Step::Alter { topic, config }])
         })
     }
 

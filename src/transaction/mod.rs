@@ -3,7 +3,7 @@
 //! Nothing leaves a transaction before its commit, so aborting it is dropping it. At the commit
 //! each *participant* in turn takes its lock, makes its checks, adds its own records to the batch
 //! and calls on the next; the last is the engine. On the way back each applies its change, if the
-//! engine accepted. Participants nest in the lock order: groups, producers, then the engine.
+//! engine accepted. Participants nest in the lock order: groups, producers, queues, then the engine.
 
 mod producers;
 
@@ -19,6 +19,7 @@ use crate::group::{Commits, Groups};
 use crate::message::Messages;
 use crate::model::{Commit, Record, RecordId, TopicPartition};
 use crate::producer::Router;
+use crate::queue::{Enlisted, Job, PushOptions, Queue};
 use crate::storage::{Batch, Receipt, Then};
 use producers::Marks;
 
@@ -55,6 +56,7 @@ pub struct Transaction {
     router: Router,
     commits: Commits,
     marks: Marks,
+    jobs: Enlisted,
 }
 
 impl Transaction {
@@ -66,6 +68,7 @@ impl Transaction {
             router: Router::default(),
             commits: Commits::default(),
             marks: Marks::default(),
+            jobs: Enlisted::default(),
         }
     }
 
@@ -170,6 +173,38 @@ impl Transaction {
             .expect_end(&self.groups.store.partition(partition)?, end)
     }
 
+    /// Adds a job for a queue. The commit lists its id with the records', and is
+    /// [`Full`](Error::Full) if it would take the queue past its capacity.
+    ///
+    /// # Errors
+    ///
+    /// [`Codec`](Error::Codec), [`TooLarge`](Error::TooLarge), [`UnknownQueue`](Error::UnknownQueue),
+    /// or [`InvalidState`](Error::InvalidState) for a group's queue or another broker's.
+    pub fn push<T>(&mut self, queue: &Queue<T>, job: &T) -> Result<()> {
+        self.push_with(queue, job, &PushOptions::new())
+    }
+
+    /// As [`push`](Self::push), with a key, a priority or a delay. The delay counts from this call.
+    ///
+    /// # Errors
+    ///
+    /// As for [`push`](Self::push).
+    pub fn push_with<T>(&mut self, queue: &Queue<T>, job: &T, options: &PushOptions) -> Result<()> {
+        let store = &self.groups.store;
+        self.batch.now = store.env().wall_millis();
+        self.jobs.push(store, &mut self.batch, queue, job, options)
+    }
+
+    /// Acks the job at the commit, which is [`Fenced`](Error::Fenced) if its lease has run out.
+    /// If the transaction is not stored, the job's attempt has failed.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](Error::InvalidState) for another broker's job.
+    pub fn ack<T>(&mut self, job: Job<T>) -> Result<()> {
+        self.jobs.ack(&self.groups.store, job)
+    }
+
     /// Stores everything, and returns once it is durable. The ids are in the order of sending.
     ///
     /// # Errors
@@ -200,9 +235,10 @@ impl Transaction {
     fn submit(mut self, then: Then) -> Result<(Sequence, Result<Vec<RecordId>>)> {
         let store = &self.groups.store;
         self.batch.now = store.env().wall_millis();
-        let engine = |batch: &mut Batch| store.accept(batch, then);
+        let mut engine = |batch: &mut Batch| store.accept(batch, then);
+        let queues = |batch: &mut Batch| self.jobs.commit(batch, &mut engine);
         let producers =
-            |batch: &mut Batch| self.producers.commit_with(store, self.marks, batch, engine);
+            |batch: &mut Batch| self.producers.commit_with(store, self.marks, batch, queues);
         match self
             .groups
             .commit_with(self.commits, &mut self.batch, producers)

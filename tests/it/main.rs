@@ -13,4 +13,6 @@ mod power_cuts;
 mod producing;
 mod properties;
 #[cfg(feature = "testing")]
+mod queue;
+#[cfg(feature = "testing")]
 mod reopening;

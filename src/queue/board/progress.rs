@@ -1,0 +1,274 @@
+//! What a queue stores about its jobs: all that it must know after a crash.
+//!
+//! Each lane has a cursor, and a bit for each unfinished job below it. Any other offset below the
+//! cursor is finished, and everything from the cursor on is untouched. Only a job that has failed
+//! costs more than bits: it has a [`Note`].
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::queue::clock::Due;
+use crate::storage::Finished;
+
+/// Cleaning is told of no more unfinished jobs than this, and leaves the rest of the lane alone.
+const MAX_EXCEPTIONS: usize = 1 << 20;
+
+/// Where a job's record is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::queue) struct Place {
+    pub lane: usize,
+    pub offset: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::queue) enum Stage {
+    Waiting,
+    /// `is_last` lets whoever finds it after a crash know the job's fate, whatever their settings.
+    Running {
+        is_last: bool,
+    },
+    Finished,
+}
+
+/// A job's failed attempts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(in crate::queue) struct Note {
+    pub attempts: u32,
+    pub reason: Arc<str>,
+    pub next: Next,
+}
+
+/// What follows a failed attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::queue) enum Next {
+    Retry(Due),
+    /// It was running when the process died, so it may have been the cause.
+    RetryAsSuspect,
+    Die,
+}
+
+/// The stages of 64 neighbouring jobs, a bit for each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Word {
+    pub unfinished: u64,
+    pub running: u64,
+    pub last: u64,
+}
+
+impl Word {
+    fn stage(&self, bit: u64) -> Stage {
+        let is_last = self.last & bit != 0;
+        match (self.unfinished & bit, self.running & bit) {
+            (0, _) => Stage::Finished,
+            (_, 0) => Stage::Waiting,
+            _ => Stage::Running { is_last },
+        }
+    }
+
+    fn set(&mut self, bit: u64, stage: Stage) {
+        let put = |mask: &mut u64, on: bool| *mask = if on { *mask | bit } else { *mask & !bit };
+        put(&mut self.unfinished, stage != Stage::Finished);
+        put(&mut self.running, matches!(stage, Stage::Running { .. }));
+        put(&mut self.last, stage == Stage::Running { is_last: true });
+    }
+}
+
+/// One lane's progress.
+#[derive(Default)]
+pub(super) struct Track {
+    pub cursor: u64,
+    /// By offset / 64. Each has an unfinished job.
+    pub words: BTreeMap<u64, Word>,
+    pub unfinished: u64,
+}
+
+/// What one record of the state topic is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Subject {
+    Cursor { lane: usize },
+    Word { lane: usize, index: u64 },
+    Note(Place),
+}
+
+#[derive(Default)]
+pub(in crate::queue) struct Progress {
+    pub(super) tracks: Vec<Track>,
+    pub(super) notes: BTreeMap<Place, Note>,
+    pub(super) running: u64,
+    /// What has changed since it was last stored. May repeat.
+    pub(super) unsaved: Vec<Subject>,
+}
+
+impl Progress {
+    pub fn cursor(&self, lane: usize) -> u64 {
+        self.tracks[lane].cursor
+    }
+
+    /// How many jobs below the lane's cursor are unfinished.
+    pub fn unfinished(&self, lane: usize) -> u64 {
+        self.tracks[lane].unfinished
+    }
+
+    pub fn running(&self) -> u64 {
+        self.running
+    }
+
+    pub fn note(&self, place: Place) -> Option<&Note> {
+        self.notes.get(&place)
+    }
+
+    /// How many of the job's attempts have failed.
+    pub fn failures(&self, place: Place) -> u32 {
+        self.note(place).map_or(0, |note| note.attempts)
+    }
+
+    pub fn stage(&self, place: Place) -> Stage {
+        let track = &self.tracks[place.lane];
+        if place.offset >= track.cursor {
+            return Stage::Waiting;
+        }
+        let word = track.words.get(&(place.offset / 64));
+        word.map_or(Stage::Finished, |word| word.stage(1 << (place.offset % 64)))
+    }
+
+    /// The offsets of the unfinished jobs below the lane's cursor, from `from` on.
+    pub fn unfinished_from(&self, lane: usize, from: u64) -> impl Iterator<Item = u64> {
+        let words = self.tracks[lane].words.range(from / 64..);
+        let all = words.flat_map(|(&index, word)| offsets(index, word.unfinished));
+        all.skip_while(move |offset| *offset < from)
+    }
+
+    /// The first offset from `from` on that is not known to be finished.
+    pub fn next_to_do(&self, lane: usize, from: u64) -> u64 {
+        let below_cursor =
+            (from < self.cursor(lane)).then(|| self.unfinished_from(lane, from).next());
+        below_cursor
+            .flatten()
+            .unwrap_or(from.max(self.cursor(lane)))
+    }
+
+    /// Moves the lane's cursor to `end`. The jobs that it passes are finished, unless given a stage.
+    pub fn advance(&mut self, lane: usize, end: u64) {
+        if end > self.cursor(lane) {
+            self.tracks[lane].cursor = end;
+            self.touch(Subject::Cursor { lane });
+        }
+    }
+
+    /// Moves the lane's cursor to `end`, past jobs that are all waiting.
+    pub fn admit(&mut self, lane: usize, from: u64, end: u64) {
+        for offset in from.max(self.cursor(lane))..end {
+            self.set_stage(Place { lane, offset }, Stage::Waiting);
+        }
+        self.advance(lane, end);
+    }
+
+    /// For a job below the cursor. Returns the stage that it had.
+    pub fn set_stage(&mut self, Place { lane, offset }: Place, stage: Stage) -> Stage {
+        let (index, bit, track) = (offset / 64, 1 << (offset % 64), &mut self.tracks[lane]);
+        let word = track.words.entry(index).or_default();
+        let old = word.stage(bit);
+        word.set(bit, stage);
+        if word.unfinished == 0 {
+            track.words.remove(&index);
+        }
+        let is_unfinished = |stage| u64::from(stage != Stage::Finished);
+        let is_running = |stage| u64::from(matches!(stage, Stage::Running { .. }));
+        track.unfinished = track.unfinished + is_unfinished(stage) - is_unfinished(old);
+        self.running = self.running + is_running(stage) - is_running(old);
+        self.touch(Subject::Word { lane, index });
+        old
+    }
+
+    pub fn set_note(&mut self, place: Place, note: Note) {
+        self.notes.insert(place, note);
+        self.touch(Subject::Note(place));
+    }
+
+    /// Returns what [`Self::reopen`] needs to undo it.
+    pub fn finish(&mut self, place: Place) -> (Stage, Option<Note>) {
+        let note = self.notes.remove(&place);
+        if note.is_some() {
+            self.touch(Subject::Note(place));
+        }
+        (self.set_stage(place, Stage::Finished), note)
+    }
+
+    pub fn reopen(&mut self, place: Place, (stage, note): (Stage, Option<Note>)) {
+        self.set_stage(place, stage);
+        if let Some(note) = note {
+            self.set_note(place, note);
+        }
+    }
+
+    /// Finishes the jobs at these offsets, whose records have been deleted.
+    pub fn forget(&mut self, lane: usize, offsets: Range<u64>) {
+        if !offsets.is_empty() {
+            let unfinished = self.unfinished_from(lane, offsets.start);
+            for offset in Vec::from_iter(unfinished.take_while(|offset| *offset < offsets.end)) {
+                self.finish(Place { lane, offset });
+            }
+        }
+    }
+
+    /// Counts each attempt that an earlier run left under way as failed.
+    pub fn interrupt_all(&mut self) {
+        let mut running = Vec::new();
+        for (lane, track) in self.tracks.iter().enumerate() {
+            let offsets =
+                (track.words.iter()).flat_map(|(&index, word)| offsets(index, word.running));
+            running.extend(offsets.map(|offset| Place { lane, offset }));
+        }
+        let reason: Arc<str> = "the process ended, or the broker closed, during the attempt".into();
+        for place in running {
+            let next = match self.set_stage(place, Stage::Waiting) {
+                Stage::Running { is_last: true } => Next::Die,
+                _ => Next::RetryAsSuspect,
+            };
+            let (attempts, reason) = (self.failures(place).saturating_add(1), Arc::clone(&reason));
+            self.set_note(
+                place,
+                Note {
+                    attempts,
+                    reason,
+                    next,
+                },
+            );
+        }
+    }
+
+    /// The jobs that may have killed the process, with the most often failed last.
+    pub fn suspects(&self) -> Vec<Place> {
+        let notes = self.notes.iter().rev();
+        let suspects = notes.filter(|(_, note)| note.next == Next::RetryAsSuspect);
+        let mut places: Vec<_> = suspects.map(|(place, _)| *place).collect();
+        places.sort_by_key(|place| self.failures(*place));
+        places
+    }
+
+    /// Which of the lane's records are no longer needed.
+    pub fn finished(&self, lane: usize) -> Finished {
+        let mut unfinished = self.unfinished_from(lane, 0);
+        Finished {
+            except: unfinished.by_ref().take(MAX_EXCEPTIONS).collect(),
+            below: unfinished.next().unwrap_or(self.cursor(lane)),
+        }
+    }
+
+    #[inline]
+    fn touch(&mut self, subject: Subject) {
+        if self.unsaved.last() != Some(&subject) {
+            self.unsaved.push(subject);
+        }
+    }
+}
+
+/// The offsets of the bits that are set in a word's mask.
+fn offsets(index: u64, mut mask: u64) -> impl Iterator<Item = u64> {
+    std::iter::from_fn(move || {
+        let bit = (mask != 0).then(|| mask.trailing_zeros())?;
+        mask &= mask - 1;
+        Some(index * 64 + u64::from(bit))
+    })
+}

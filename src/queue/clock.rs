@@ -1,0 +1,95 @@
+//! When a job falls due. Setting the wall clock changes nothing while the broker runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::format::wire::{Put, Reader};
+use crate::storage::Engine;
+
+/// A time on the monotonic clock, in nanoseconds. It means nothing to another run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Moment(u64);
+
+impl Moment {
+    pub(super) const NEVER: Self = Self(u64::MAX);
+
+    pub(super) fn plus(self, wait: Duration) -> Self {
+        let nanos = wait.as_nanos().try_into().unwrap_or(u64::MAX);
+        Self(self.0.saturating_add(nanos))
+    }
+
+    pub(super) fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// The end of a wait, as it is stored: on both clocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Due {
+    run: u32,
+    moment: Moment,
+    began_millis: i64,
+    wait_millis: u64,
+}
+
+impl Due {
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.extend(self.run.to_le_bytes());
+        out.put_varint(self.moment.0);
+        out.put_signed(self.began_millis);
+        out.put_varint(self.wait_millis);
+    }
+
+    pub(super) fn decode(reader: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
+            run: reader.u32()?,
+            moment: Moment(reader.varint()?),
+            began_millis: reader.signed()?,
+            wait_millis: reader.varint()?,
+        })
+    }
+}
+
+/// Both clocks, and how they stood when this run first looked.
+#[derive(Clone)]
+pub(super) struct Clock {
+    engine: Arc<Engine>,
+    run: u32,
+    start: Moment,
+    start_millis: i64,
+}
+
+impl Clock {
+    pub(super) fn start(engine: &Arc<Engine>) -> Self {
+        let env = engine.env();
+        Self {
+            engine: Arc::clone(engine),
+            run: env.random() as u32,
+            start: Moment::default().plus(env.monotonic()),
+            start_millis: env.wall_millis(),
+        }
+    }
+
+    pub(super) fn now(&self) -> Moment {
+        Moment::default().plus(self.engine.env().monotonic())
+    }
+
+    pub(super) fn after(&self, wait: Duration) -> Due {
+        Due {
+            run: self.run,
+            moment: self.now().plus(wait),
+            began_millis: self.engine.env().wall_millis(),
+            wait_millis: (wait.as_nanos().div_ceil(1_000_000).try_into()).unwrap_or(u64::MAX),
+        }
+    }
+
+    /// A wait from an earlier run goes by the wall clock, but never has more left than it began with.
+    pub(super) fn moment(&self, due: Due) -> Moment {
+        if due.run == self.run {
+            return due.moment;
+        }
+        let waited = self.start_millis.saturating_sub(due.began_millis).max(0);
+        let left = due.wait_millis.saturating_sub(waited.unsigned_abs());
+        self.start.plus(Duration::from_millis(left))
+    }
+}

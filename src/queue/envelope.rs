@@ -1,0 +1,79 @@
+//! What the queue adds to a job's record. Each is a header that comes before the record's own.
+
+use super::clock::Due;
+use crate::format::record::{Fields, decode_header, encode_header};
+use crate::format::wire::{Put, Reader};
+use crate::model::RecordId;
+
+const DUE: &str = "logweir.due";
+const DEATH: &str = "logweir.death";
+
+/// Room that a job leaves in its record, so that it still fits in one as a dead letter.
+pub(super) const RESERVED_BYTES: u64 = REASON_BYTES as u64 + 128;
+
+/// A longer reason is cut short.
+pub(super) const REASON_BYTES: usize = 4096;
+
+/// The headers of a delayed job.
+pub(super) fn delay(due: Due) -> Vec<u8> {
+    let mut value = Vec::new();
+    due.encode(&mut value);
+    prepend(DUE, &value, &[])
+}
+
+#[inline]
+pub(super) fn due(fields: &Fields<'_>) -> Option<Due> {
+    let (value, _) = split(DUE, fields.headers)?;
+    Due::decode(&mut Reader(value))
+}
+
+/// Which job a dead letter was, and why it died.
+pub(super) struct Death<'a> {
+    pub id: RecordId,
+    pub attempts: u32,
+    pub reason: &'a str,
+}
+
+impl<'a> Death<'a> {
+    /// The headers of a dead letter whose job had these.
+    pub(super) fn wrap(&self, headers: &[u8]) -> Vec<u8> {
+        let mut value = Vec::new();
+        value.put_varint(self.id.partition.into());
+        value.put_varint(self.id.offset);
+        value.put_varint(self.attempts.into());
+        value.extend(self.reason.as_bytes());
+        prepend(DEATH, &value, headers)
+    }
+
+    /// Takes a dead letter apart into its death and the job's own record.
+    pub(super) fn unwrap(letter: Fields<'a>) -> Option<(Self, Fields<'a>)> {
+        let (value, headers) = split(DEATH, letter.headers)?;
+        let mut reader = Reader(value);
+        let death = Self {
+            id: RecordId {
+                partition: reader.varint()?.try_into().ok()?,
+                offset: reader.varint()?,
+            },
+            attempts: reader.varint()?.try_into().ok()?,
+            reason: str::from_utf8(reader.0).ok()?,
+        };
+        Some((death, Fields { headers, ..letter }))
+    }
+}
+
+fn prepend(name: &str, value: &[u8], headers: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    encode_header(name, Some(value), &mut out);
+    out.extend_from_slice(headers);
+    out
+}
+
+/// The first header's value if it has this name, and the other headers.
+#[inline]
+fn split<'a>(name: &str, headers: &'a [u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let mut reader = Reader(headers);
+    match decode_header(&mut reader)? {
+        (first, Some(value)) if first == name => Some((value, reader.0)),
+        _ => None,
+    }
+}

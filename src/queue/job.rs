@@ -1,0 +1,283 @@
+//! A job in a worker's hands, and the ways in which its attempt can end.
+
+use std::fmt::{self, Display};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::board::{Ending, Token};
+use super::enlisted::Enlisted;
+use super::envelope::REASON_BYTES;
+use super::handle::{Link, Queue};
+use crate::error::{Error, Result};
+use crate::format::Sequence;
+use crate::message::{Message, OwnedMessage};
+use crate::model::RecordId;
+use crate::storage::{Batch, Receipt, Then};
+
+/// A job, held by one worker at a time. It dereferences to its value.
+///
+/// Dropping it, by a panic or in an aborted transaction too, is a failed attempt.
+#[must_use = "ack the job, or its attempt has failed"]
+pub struct Job<T> {
+    pub(super) value: T,
+    pub(super) message: OwnedMessage,
+    pub(super) claim: Claim,
+}
+
+impl<T> Job<T> {
+    /// What its push returned. It is the same at each attempt.
+    pub fn id(&self) -> RecordId {
+        self.message.id()
+    }
+
+    /// From 1. Counts attempts that ended with the process's death too.
+    pub fn attempt(&self) -> u32 {
+        self.claim.attempt
+    }
+
+    /// Its record: the key, the bytes, the headers and the time of pushing.
+    pub fn message(&self) -> Message<'_> {
+        self.message.as_message()
+    }
+
+    /// Finishes the job. Once this returns, it is never delivered again.
+    ///
+    /// # Errors
+    ///
+    /// [`Fenced`](Error::Fenced) if its lease has run out, [`Closed`](Error::Closed), or a failure
+    /// of the disk. The job may then be delivered again.
+    pub fn ack(self) -> Result<()> {
+        let mut claim = self.claim;
+        let sequence = claim.finish(Then::Wait)?;
+        claim.link.store.wait(sequence)
+    }
+
+    /// Starts an [`ack`](Self::ack).
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack).
+    pub fn ack_async(self) -> Result<Receipt<()>> {
+        let mut claim = self.claim;
+        let sequence = claim.finish(Then::CarryOn)?;
+        claim.link.store.receipt(sequence, ())
+    }
+
+    /// A failed attempt, retried after the queue's backoff. After the last attempt the job goes to
+    /// the dead letters, with the first 4 KiB of the reason.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack).
+    pub fn fail(self, reason: impl Display) -> Result<()> {
+        let ending = self.claim.failure(reason);
+        self.claim.end_and_wait(ending)
+    }
+
+    /// Starts a [`fail`](Self::fail).
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack).
+    pub fn fail_async(self, reason: impl Display) -> Result<Receipt<()>> {
+        let ending = self.claim.failure(reason);
+        self.claim.end_async(ending)
+    }
+
+    /// A failed attempt, retried after this delay unless it was the last.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack).
+    pub fn retry_after(self, delay: Duration) -> Result<()> {
+        self.claim.end_and_wait(retry(delay))
+    }
+
+    /// Starts a [`retry_after`](Self::retry_after).
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack).
+    pub fn retry_after_async(self, delay: Duration) -> Result<Receipt<()>> {
+        self.claim.end_async(retry(delay))
+    }
+
+    /// Hands it back untried, as at shutdown: no attempt is counted, and it keeps its place.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack).
+    pub fn release(self) -> Result<()> {
+        self.claim.end_and_wait(Ending::Released)
+    }
+
+    /// Starts a [`release`](Self::release).
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack).
+    pub fn release_async(self) -> Result<Receipt<()>> {
+        self.claim.end_async(Ending::Released)
+    }
+
+    /// Moves it to the dead letters, with the reason, whatever attempts it has left.
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack).
+    pub fn reject(self, reason: impl Display) -> Result<()> {
+        let reason = reason_text(reason);
+        self.claim.end_and_wait(Ending::Rejected { reason })
+    }
+
+    /// Starts a [`reject`](Self::reject).
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack`](Self::ack).
+    pub fn reject_async(self, reason: impl Display) -> Result<Receipt<()>> {
+        let reason = reason_text(reason);
+        self.claim.end_async(Ending::Rejected { reason })
+    }
+
+    /// Makes its [lease](super::QueueConfig::lease) end this long from now. A job that has no lease
+    /// gets none.
+    ///
+    /// # Errors
+    ///
+    /// [`Fenced`](Error::Fenced) if the lease has already run out.
+    pub fn extend(&mut self, lease: Duration) -> Result<()> {
+        let Claim { link, token, .. } = &self.claim;
+        link.shared.with_board(|board| {
+            link.shared.check_held(board, *token)?;
+            board.extend(token.place, lease);
+            Ok(())
+        })
+    }
+}
+
+impl<T> Deref for Job<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+/// Leaves out the value, whose type need not be `Debug`; the message shows its bytes.
+impl<T> fmt::Debug for Job<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("attempt", &self.attempt())
+            .field("message", &self.message)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<T> Queue<T> {
+    /// Acks all of the jobs or none, with one sync.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Job::ack`]; each job's attempt has then failed.
+    pub fn ack_batch(&self, jobs: impl IntoIterator<Item = Job<T>>) -> Result<()> {
+        self.link.store.wait(self.accept_acks(jobs, Then::Wait)?)
+    }
+
+    /// Starts an [`ack_batch`](Self::ack_batch).
+    ///
+    /// # Errors
+    ///
+    /// As for [`ack_batch`](Self::ack_batch).
+    pub fn ack_batch_async(&self, jobs: impl IntoIterator<Item = Job<T>>) -> Result<Receipt<()>> {
+        self.link
+            .store
+            .receipt(self.accept_acks(jobs, Then::CarryOn)?, ())
+    }
+
+    fn accept_acks(&self, jobs: impl IntoIterator<Item = Job<T>>, then: Then) -> Result<Sequence> {
+        let (store, mut enlisted) = (&self.link.store, Enlisted::default());
+        jobs.into_iter()
+            .try_for_each(|job| enlisted.ack(store, job))?;
+        enlisted.commit(&mut store.batch(), &mut |batch| store.accept(batch, then))
+    }
+}
+
+fn retry(wait: Duration) -> Ending {
+    let reason = "the worker asked for a retry".into();
+    Ending::Failed { reason, wait }
+}
+
+/// As much of a reason as is stored.
+pub(super) fn reason_text(reason: impl Display) -> Arc<str> {
+    let text = reason.to_string();
+    let end = (0..=REASON_BYTES.min(text.len())).rfind(|end| text.is_char_boundary(*end));
+    text[..end.unwrap_or(0)].into()
+}
+
+/// The right to end one attempt. If it is dropped unused, the attempt has failed.
+pub(super) struct Claim {
+    pub link: Arc<Link>,
+    pub token: Token,
+    attempt: u32,
+    pub is_used: bool,
+}
+
+impl Claim {
+    pub(super) fn new(link: &Arc<Link>, token: Token, attempt: u32) -> Self {
+        Self {
+            link: Arc::clone(link),
+            token,
+            attempt,
+            is_used: false,
+        }
+    }
+
+    fn failure(&self, reason: impl Display) -> Ending {
+        Ending::Failed {
+            reason: reason_text(reason),
+            wait: self.link.config.backoff_after(self.attempt),
+        }
+    }
+
+    fn finish(&mut self, then: Then) -> Result<Sequence> {
+        let Link { shared, store, .. } = &*self.link;
+        let accept = |batch: &mut Batch| store.accept(batch, then);
+        let sequence = shared.finish([self.token].into_iter(), &mut store.batch(), accept)?;
+        self.is_used = true;
+        Ok(sequence)
+    }
+
+    pub(super) fn end(&mut self, ending: Ending, then: Then) -> Result<Sequence> {
+        self.is_used = true;
+        self.link.shared.end(self.token, ending, then)
+    }
+
+    fn end_and_wait(mut self, ending: Ending) -> Result<()> {
+        let sequence = self.end(ending, Then::Wait)?;
+        self.link.store.wait(sequence)
+    }
+
+    fn end_async(mut self, ending: Ending) -> Result<Receipt<()>> {
+        let sequence = self.end(ending, Then::CarryOn)?;
+        self.link.store.receipt(sequence, ())
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if self.is_used {
+            return;
+        }
+        let ending = self.failure(match std::thread::panicking() {
+            true => "the worker panicked",
+            false => "the job was dropped without an ack",
+        });
+        match self.end(ending, Then::CarryOn) {
+            // The attempt is on record as begun, so the lease or the next run counts it.
+            Ok(_) | Err(Error::Fenced { .. } | Error::Closed | Error::UnknownQueue { .. }) => {}
+            Err(error) => tracing::warn!(%error, "a failed attempt is not stored yet"),
+        }
+    }
+}

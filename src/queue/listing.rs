@@ -1,0 +1,283 @@
+//! Looking at a queue's jobs and dead letters, and dealing with the dead.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::board::{Board, DEAD, Next, Place, REDRIVEN, STRETCH, Stage, Stretch};
+use super::handle::{Link, Queue};
+use crate::error::Result;
+use crate::message::{Message, OwnedMessage};
+use crate::model::RecordId;
+use crate::storage::Cursor;
+
+/// Where a job stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum JobState {
+    /// Waiting for a worker, or for an earlier job with the same key.
+    Ready,
+    /// Taken, and not yet finished.
+    Running,
+    /// Waiting for a delay or a backoff to end.
+    Delayed,
+    /// In the dead letters.
+    Dead,
+}
+
+/// One job, as a [`Listing`] found it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JobInfo {
+    /// What its push returned.
+    pub id: RecordId,
+    /// Where it stands.
+    pub state: JobState,
+    /// How many attempts have begun.
+    pub attempts: u32,
+    /// Why its last failed attempt did.
+    pub reason: Option<String>,
+    /// How long a delayed job has left to wait.
+    pub due_in: Option<Duration>,
+    /// Its record: the key, the bytes, the headers and the time of pushing.
+    pub message: OwnedMessage,
+}
+
+impl<T> Queue<T> {
+    /// The unfinished jobs: highest priority first, then oldest first.
+    ///
+    /// # Errors
+    ///
+    /// As for [`stats`](Self::stats).
+    pub fn jobs(&self) -> Result<Listing> {
+        Listing::of(&self.link, REDRIVEN..usize::MAX)
+    }
+
+    /// The dead letters, in the order of their deaths.
+    ///
+    /// # Errors
+    ///
+    /// As for [`stats`](Self::stats).
+    pub fn dead_letters(&self) -> Result<Listing> {
+        Listing::of(&self.link, DEAD..REDRIVEN)
+    }
+
+    /// A listed job's value.
+    ///
+    /// # Errors
+    ///
+    /// [`Codec`](crate::Error::Codec).
+    pub fn decode(&self, job: &JobInfo) -> Result<T> {
+        self.decode_message(job.message.as_message())
+    }
+
+    /// Puts the chosen dead letters back at the end of the queue, and returns how many.
+    ///
+    /// Each has its attempts afresh, and keeps its key and priority. It gets a new id, except in a
+    /// [group](super::QueueConfig::group). The queue's capacity does not hold it back.
+    ///
+    /// ```
+    /// # let broker = logweir::Broker::temporary()?;
+    /// # let queue = broker.queue::<u32>("jobs")?;
+    /// queue.push(&7)?;
+    /// queue.take(std::time::Duration::ZERO)?.unwrap().reject("the server is down")?;
+    ///
+    /// let is_worth_a_try = |job: &logweir::JobInfo| job.reason.as_deref() == Some("the server is down");
+    /// assert_eq!(queue.redrive(is_worth_a_try)?, 1);
+    /// # logweir::Result::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`push`](Self::push), or [`Corrupt`](crate::Error::Corrupt) once the letters that can
+    /// be read are dealt with. Each letter is either still dead or back in the queue.
+    pub fn redrive(&self, choose: impl FnMut(&JobInfo) -> bool) -> Result<u64> {
+        self.remove_letters(choose, true)
+    }
+
+    /// Deletes the chosen dead letters for good, and returns how many.
+    ///
+    /// # Errors
+    ///
+    /// As for [`redrive`](Self::redrive).
+    pub fn purge(&self, choose: impl FnMut(&JobInfo) -> bool) -> Result<u64> {
+        self.remove_letters(choose, false)
+    }
+
+    fn remove_letters(
+        &self,
+        mut choose: impl FnMut(&JobInfo) -> bool,
+        redrive: bool,
+    ) -> Result<u64> {
+        let Link { shared, store, .. } = &*self.link;
+        store.check_writable()?;
+        let (mut listing, mut count, mut damage) = (self.dead_letters()?, 0, None);
+        while let Some((lane, stretch)) = listing.next_stretch()? {
+            let mut letters = listing.describe(lane, &stretch)?;
+            letters.retain(|(_, job)| choose(job));
+            let letters = Vec::from_iter(letters.into_iter().map(|(letter, _)| letter));
+            count += shared.remove_letters(&letters, redrive)?;
+            damage = damage.or(stretch.damage);
+        }
+        store.wait(store.accepted())?;
+        damage.map_or(Ok(count), Err)
+    }
+}
+
+/// Goes through jobs a few at a time, so a long list takes little memory and holds up no worker.
+///
+/// It leaves out jobs that are added after it began. Damaged jobs give one
+/// [`Corrupt`](crate::Error::Corrupt) and it goes on; any other error ends it.
+#[must_use = "a listing reads nothing until it is iterated"]
+pub struct Listing {
+    link: Arc<Link>,
+    /// Each lane with a cursor at its next job, and where to stop. The last is read first.
+    lanes: Vec<(usize, Cursor, u64)>,
+    found: VecDeque<JobInfo>,
+}
+
+impl Listing {
+    fn of(link: &Arc<Link>, wanted: Range<usize>) -> Result<Self> {
+        let Link { shared, store, .. } = &**link;
+        let mut lanes = shared.with_board(|board| {
+            shared.catch_up(board);
+            let lanes = board
+                .lanes
+                .iter()
+                .enumerate()
+                .filter(|(lane, _)| wanted.contains(lane));
+            Ok(Vec::from_iter(lanes.map(|(index, lane)| {
+                let partition = Arc::clone(&lane.partition);
+                (
+                    index,
+                    Cursor::new(partition, 0),
+                    lane.partition.accepted_end(),
+                )
+            })))
+        })?;
+        // A death that nobody waited for shows only once it is acknowledged.
+        let is_behind = |(_, cursor, end): &(_, Cursor, u64)| cursor.partition().end() < *end;
+        if lanes.iter().any(is_behind) && store.check_writable().is_ok() {
+            store.wait(store.accepted())?;
+        }
+        if shared.parts.group.is_some() {
+            lanes.reverse();
+        }
+        Ok(Self {
+            link: Arc::clone(link),
+            lanes,
+            found: VecDeque::new(),
+        })
+    }
+
+    fn next_stretch(&mut self) -> Result<Option<(usize, Stretch)>> {
+        while let Some((lane, cursor, end)) = self.lanes.last_mut() {
+            let from = (self.link.shared)
+                .with_board(|board| Ok(board.progress.next_to_do(*lane, cursor.offset())))?;
+            let left = cursor.partition().end().min(*end).saturating_sub(from);
+            if left > 0 {
+                let mut budget = STRETCH;
+                budget.records = left.min(budget.records as u64) as usize;
+                let stretch = Stretch::read(cursor, from, budget)?;
+                cursor.seek(stretch.offsets.end);
+                return Ok(Some((*lane, stretch)));
+            }
+            self.lanes.pop();
+        }
+        Ok(None)
+    }
+
+    /// The stretch's unfinished jobs, each with its record as stored.
+    fn describe<'a>(
+        &self,
+        lane: usize,
+        stretch: &'a Stretch,
+    ) -> Result<Vec<(Message<'a>, JobInfo)>> {
+        self.link.shared.with_board(|board| {
+            let place = |stored: &Message<'_>| Place {
+                lane,
+                offset: stored.offset(),
+            };
+            let unfinished = (stretch.messages.iter())
+                .filter(|stored| board.progress.stage(place(stored)) != Stage::Finished);
+            unfinished
+                .map(|stored| Ok((stored, self.info(board, place(&stored), stored)?)))
+                .collect()
+        })
+    }
+
+    fn info(&self, board: &Board, place: Place, stored: Message<'_>) -> Result<JobInfo> {
+        let shared = &self.link.shared;
+        if place.lane == DEAD {
+            let (death, message) = shared.open_letter(stored)?;
+            return Ok(JobInfo {
+                id: death.id,
+                state: JobState::Dead,
+                attempts: death.attempts,
+                reason: Some(death.reason.into()),
+                due_in: None,
+                message,
+            });
+        }
+        let note = board.progress.note(place);
+        let is_running = matches!(board.progress.stage(place), Stage::Running { .. });
+        let due_in = board
+            .due(place, stored)
+            .map(|due| due.since(shared.clock.now()));
+        let due_in = due_in.filter(|wait| !wait.is_zero() && !is_running);
+        let state = match note {
+            _ if is_running => JobState::Running,
+            Some(note) if note.next == Next::Die => JobState::Dead,
+            _ if due_in.is_some() => JobState::Delayed,
+            _ => JobState::Ready,
+        };
+        let message = shared.as_pushed(place, stored.detach())?;
+        Ok(JobInfo {
+            id: message.id(),
+            state,
+            attempts: board
+                .progress
+                .failures(place)
+                .saturating_add(is_running.into()),
+            reason: note.map(|note| note.reason.to_string()),
+            due_in,
+            message,
+        })
+    }
+
+    fn next_job(&mut self) -> Result<Option<JobInfo>> {
+        while self.found.is_empty()
+            && let Some((lane, stretch)) = self.next_stretch()?
+        {
+            let jobs = self.describe(lane, &stretch)?;
+            self.found.extend(jobs.into_iter().map(|(_, job)| job));
+            stretch.damage.map_or(Ok(()), Err)?;
+        }
+        Ok(self.found.pop_front())
+    }
+}
+
+impl Iterator for Listing {
+    type Item = Result<JobInfo>;
+
+    fn next(&mut self) -> Option<Result<JobInfo>> {
+        let next = self.next_job();
+        if next
+            .as_ref()
+            .is_err_and(|error| !matches!(error, crate::Error::Corrupt { .. }))
+        {
+            self.lanes.clear();
+        }
+        next.transpose()
+    }
+}
+
+impl fmt::Debug for Listing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Listing of {}", self.link.shared.parts)
+    }
+}

@@ -1,0 +1,37 @@
+//! The durable work queue: [`Queue`], its [`Job`]s, and a [`WorkerPool`] to run them.
+//!
+//! A queue's jobs are the records of a topic, with a partition for each priority. Two internal
+//! topics go with it: one says which jobs are unfinished, and one holds the dead letters. Every
+//! change to them is one journal frame, so after a crash each job is in exactly one state.
+
+// From the inside out: values, the state machine, the lock around it, and the public handles.
+//
+// Lock order: the registry, a queue's `intake` or `survey`, its `board`, then the engine's locks.
+// Several queues are locked in the order of their ids.
+mod clock;
+mod config;
+mod envelope;
+
+mod board;
+
+mod dead;
+mod registry;
+mod shared;
+mod stats;
+
+mod enlisted;
+mod handle;
+mod job;
+mod listing;
+mod pool;
+mod push;
+mod take;
+
+pub use config::{PushOptions, QueueConfig};
+pub(crate) use enlisted::Enlisted;
+pub use handle::Queue;
+pub use job::Job;
+pub use listing::{JobInfo, JobState, Listing};
+pub use pool::{Rejection, WorkerPool};
+pub(crate) use registry::Registry;
+pub use stats::QueueStats;

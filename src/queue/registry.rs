@@ -1,0 +1,324 @@
+//! Which queues a broker has. Their internal topics' names say so, and nothing else needs storing.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::board::FIRST_PARTITION;
+use super::shared::Shared;
+use crate::env::sync::Mutex;
+use crate::env::{Access, Worker};
+use crate::error::{Error, Result};
+use crate::format::TopicId;
+use crate::model::TopicConfig;
+use crate::storage::{Engine, Finished, Partition, Topic, Usage, rules};
+
+/// Each is followed by the id of the jobs' topic and, for a group, by a dot and its name.
+const STATE_PREFIX: &str = "__queue.";
+const LETTERS_PREFIX: &str = "__dead.";
+
+/// Leaves room in a topic's name for a prefix and an id.
+const GROUP_NAME_LENGTH: usize = 200;
+
+/// Small, since space is freed a segment at a time.
+const JOB_SEGMENT_BYTES: u64 = 16 << 20;
+const STATE_SEGMENT_BYTES: u64 = 4 << 20;
+
+/// Where one queue is stored.
+pub(super) struct Parts {
+    pub name: String,
+    pub group: Option<String>,
+    topic: TopicId,
+    pub state: Arc<Partition>,
+    /// The lanes that come before the topic's partitions.
+    pub letters: Vec<Arc<Partition>>,
+}
+
+impl Parts {
+    /// The jobs' topic as it is now. Fails if the queue can no longer be used.
+    #[inline]
+    pub(super) fn topic(&self, engine: &Engine) -> Result<Arc<Topic>> {
+        engine.check_open()?;
+        let topic = engine.topic_by_id(self.topic);
+        (topic.filter(|_| self.state.check_exists().is_ok()))
+            .ok_or_else(|| unknown(&self.name, self.group.as_deref()))
+    }
+}
+
+impl fmt::Display for Parts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "queue {:?}", self.name)?;
+        (self.group.iter()).try_for_each(|group| write!(f, " in group {group:?}"))
+    }
+}
+
+/// The jobs' topic, and the group if there is one.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Address(TopicId, Option<String>);
+
+impl Address {
+    fn topic_name(&self, prefix: &str) -> String {
+        match self {
+            Self(TopicId(id), None) => format!("{prefix}{id}"),
+            Self(TopicId(id), Some(group)) => format!("{prefix}{id}.{group}"),
+        }
+    }
+
+    fn parse(topic_name: &str, prefix: &str) -> Option<Self> {
+        let mut parts = topic_name.strip_prefix(prefix)?.splitn(2, '.');
+        let id = TopicId(parts.next()?.parse().ok()?);
+        Some(Self(id, parts.next().map(String::from)))
+    }
+}
+
+pub(crate) struct Registry {
+    engine: Arc<Engine>,
+    /// Held while a queue is created or deleted, which waits for the disk.
+    changing: Mutex<()>,
+    /// Every queue, with its state once someone has needed that.
+    queues: Mutex<BTreeMap<Address, Option<Arc<Shared>>>>,
+    /// Started with the first queue. Its task keeps the registry alive, and so cleaning informed,
+    /// until the broker closes.
+    timer: Mutex<Option<Arc<dyn Worker>>>,
+}
+
+impl Registry {
+    pub(crate) fn open(engine: &Arc<Engine>) -> Result<Arc<Self>> {
+        let topics = engine.all_topics();
+        let addresses = topics
+            .iter()
+            .filter_map(|topic| Address::parse(topic.name(), STATE_PREFIX));
+        let registry = Arc::new(Self {
+            engine: Arc::clone(engine),
+            changing: Mutex::default(),
+            queues: Mutex::new(addresses.map(|address| (address, None)).collect()),
+            timer: Mutex::default(),
+        });
+        engine.add_usage(Arc::downgrade(&registry) as _);
+        if engine.volume.access == Access::Write {
+            registry.remove_leftovers();
+            if !registry.queues.lock().is_empty() {
+                registry.start_timer()?;
+            }
+        }
+        Ok(registry)
+    }
+
+    /// Each queue's name and group, sorted.
+    pub(crate) fn list(&self) -> Result<Vec<(String, Option<String>)>> {
+        self.engine.check_open()?;
+        let named = |Address(id, group): &Address| {
+            Some((self.engine.topic_by_id(*id)?.name().into(), group.clone()))
+        };
+        let mut names: Vec<_> = self.queues.lock().keys().filter_map(named).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    pub(super) fn find(&self, name: &str, group: Option<&str>) -> Result<Arc<Shared>> {
+        let found = self.load(&self.address(name, group)?)?;
+        found.ok_or_else(|| unknown(name, group))
+    }
+
+    pub(super) fn find_or_create(
+        self: &Arc<Self>,
+        name: &str,
+        group: Option<&str>,
+    ) -> Result<Arc<Shared>> {
+        match self.find(name, group) {
+            Err(Error::UnknownQueue { .. }) => self.create(name, group)?,
+            found => return found,
+        }
+        self.find(name, group)
+    }
+
+    fn create(self: &Arc<Self>, name: &str, group: Option<&str>) -> Result<()> {
+        let _changing = self.changing.lock();
+        self.engine.check_writable()?;
+        rules::check_user_name(name)?;
+        let jobs = TopicConfig::new(1)
+            .delete_consumed(true)
+            .segment_bytes(JOB_SEGMENT_BYTES);
+        match group {
+            Some(group) => check_group_name(group)?,
+            None if self.find(name, None).is_ok() => return Ok(()),
+            None => self.engine.ensure_topic(name, &jobs, check_suits_a_queue)?,
+        }
+        let address = Address(self.engine.topic(name)?.id(), group.map(String::from));
+        let letters = TopicConfig {
+            partitions: FIRST_PARTITION as u32,
+            ..jobs
+        };
+        let state = TopicConfig::new(1)
+            .compact(true)
+            .segment_bytes(STATE_SEGMENT_BYTES);
+        let state = state.tombstone_retention(Duration::ZERO);
+        self.start_timer()?;
+        // The state's topic comes last, since it is what makes the queue exist.
+        self.engine
+            .internal_topic(&address.topic_name(LETTERS_PREFIX), &letters)?;
+        self.engine
+            .internal_topic(&address.topic_name(STATE_PREFIX), &state)?;
+        self.queues.lock().entry(address).or_default();
+        self.engine.settle_topics()
+    }
+
+    /// Deletes a queue with its topic, or only a group's progress and dead letters.
+    pub(crate) fn delete(&self, name: &str, group: Option<&str>) -> Result<()> {
+        let changing = self.changing.lock();
+        let address = self.address(name, group)?;
+        if !self.queues.lock().contains_key(&address) {
+            return Err(unknown(name, group));
+        }
+        match group {
+            Some(_) => self
+                .engine
+                .delete_topic(&address.topic_name(STATE_PREFIX))?,
+            None => self.engine.delete_topic(name)?,
+        }
+        drop(changing);
+        self.remove_leftovers();
+        Ok(())
+    }
+
+    /// Deletes what belonged to queues whose topic or state is gone.
+    pub(crate) fn remove_leftovers(&self) {
+        let _changing = self.changing.lock();
+        let exists = |address: &Address| {
+            let state = self.engine.topic(&address.topic_name(STATE_PREFIX));
+            !matches!(state, Err(Error::UnknownTopic { .. }))
+                && self.engine.topic_by_id(address.0).is_some()
+        };
+        self.queues.lock().retain(|address, _| exists(address));
+        for topic in self.engine.all_topics() {
+            let mut owners = [STATE_PREFIX, LETTERS_PREFIX]
+                .map(|prefix| Address::parse(topic.name(), prefix))
+                .into_iter()
+                .flatten();
+            if owners.any(|owner| !exists(&owner))
+                && let Err(error) = self.engine.delete_topic(topic.name())
+            {
+                tracing::warn!(%error, "the remains of a deleted queue stay until the next open");
+            }
+        }
+    }
+
+    fn address(&self, name: &str, group: Option<&str>) -> Result<Address> {
+        match self.engine.topic(name) {
+            Err(Error::UnknownTopic { .. }) => Err(unknown(name, group)),
+            topic => Ok(Address(topic?.id(), group.map(String::from))),
+        }
+    }
+
+    fn load(&self, address: &Address) -> Result<Option<Arc<Shared>>> {
+        let timer = self.timer.lock().clone();
+        let mut queues = self.queues.lock();
+        let (Some(slot), Some(topic)) =
+            (queues.get_mut(address), self.engine.topic_by_id(address.0))
+        else {
+            return Ok(None);
+        };
+        if slot.is_none() {
+            let internal = |prefix| self.engine.topic(&address.topic_name(prefix));
+            let letters = internal(LETTERS_PREFIX)?;
+            let letters = (0..FIRST_PARTITION as u32).map(|lane| letters.partition(lane).cloned());
+            let parts = Parts {
+                name: topic.name().into(),
+                group: address.1.clone(),
+                topic: address.0,
+                state: Arc::clone(internal(STATE_PREFIX)?.partition(0)?),
+                letters: letters.collect::<Result<_>>()?,
+            };
+            *slot = Some(Arc::new(Shared::load(&self.engine, parts, timer)?));
+        }
+        Ok(slot.clone())
+    }
+
+    fn start_timer(self: &Arc<Self>) -> Result<()> {
+        let (mut timer, registry) = (self.timer.lock(), Arc::clone(self));
+        if timer.is_none() {
+            let task = move || {
+                registry.tick();
+                None
+            };
+            *timer = Some(self.engine.spawn("queues", Box::new(task))?);
+        }
+        Ok(())
+    }
+
+    fn tick(&self) {
+        let loaded: Vec<_> = self.queues.lock().values().flatten().cloned().collect();
+        for queue in loaded {
+            if let Err(error) = queue.tick() {
+                tracing::debug!(queue = %queue.parts, %error, "the queue's timer stops");
+            }
+        }
+    }
+}
+
+impl Usage for Registry {
+    fn finished(&self, partition: &Partition) -> Result<Option<Finished>> {
+        let (id, index) = (partition.id().topic, partition.id().index as usize);
+        let (addresses, lane) = match Address::parse(partition.name().topic(), LETTERS_PREFIX) {
+            Some(owner) => (vec![owner], index),
+            None => {
+                let queues = self.queues.lock();
+                let from_here = queues
+                    .range(Address(id, None)..)
+                    .map(|(address, _)| address);
+                let readers = from_here.take_while(|address| address.0 == id);
+                (readers.cloned().collect(), FIRST_PARTITION + index)
+            }
+        };
+        let mut all = None;
+        for address in &addresses {
+            if let Some(queue) = self.load(address)? {
+                let finished = queue.finished(lane);
+                all = Some(all.into_iter().fold(finished, by_both));
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// What two readers have both finished with.
+fn by_both(one: Finished, other: Finished) -> Finished {
+    let below = one.below.min(other.below);
+    let mut except = [one.except, other.except].concat();
+    except.retain(|offset| *offset < below);
+    except.sort_unstable();
+    except.dedup();
+    Finished { below, except }
+}
+
+/// A topic becomes a queue of its own only if its partitions are free to mean priorities.
+fn check_suits_a_queue(topic: &Topic) -> Result<()> {
+    if topic.config.partitions == 1 && !topic.config.compact {
+        return Ok(());
+    }
+    let difference = "it is compacted or partitioned, which a queue's own topic is not; \
+                      give `QueueConfig::group` a name to work through it";
+    Err(Error::TopicMismatch {
+        topic: topic.name().into(),
+        difference: difference.into(),
+    })
+}
+
+fn check_group_name(name: &str) -> Result<()> {
+    if name.len() > GROUP_NAME_LENGTH {
+        let reason = format!("a queue's group has at most {GROUP_NAME_LENGTH} characters");
+        return Err(Error::InvalidName {
+            name: name.into(),
+            reason,
+        });
+    }
+    rules::check_name(name)
+}
+
+fn unknown(name: &str, group: Option<&str>) -> Error {
+    Error::UnknownQueue {
+        queue: name.into(),
+        group: group.map(String::from),
+    }
+}

@@ -1,0 +1,126 @@
+//! Taking jobs. One future serves blocking and async callers.
+//!
+//! Jobs are claimed in the very poll that returns them, so a dropped future costs no attempt.
+
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Duration;
+
+use super::board::{Ending, Search, Taken};
+use super::handle::Queue;
+use super::job::{Claim, Job, reason_text};
+use crate::env::sync;
+use crate::error::Result;
+use crate::storage::Then;
+
+/// What a taker does between the parts of a long search.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Caller {
+    /// Goes straight on, so that even a timeout of zero finds a ready job.
+    Thread,
+    /// Lets the executor's other tasks run.
+    Task,
+}
+
+impl<T> Queue<T> {
+    /// The oldest ready job of the highest priority, or `None` at the timeout.
+    ///
+    /// A job that cannot be decoded goes to the dead letters with its bytes, and the next is taken.
+    ///
+    /// # Errors
+    ///
+    /// [`Closed`](crate::Error::Closed), [`ReadOnly`](crate::Error::ReadOnly) or
+    /// [`UnknownQueue`](crate::Error::UnknownQueue). [`Corrupt`](crate::Error::Corrupt) reports
+    /// damaged jobs once; the next call goes on with the others.
+    pub fn take(&self, timeout: Duration) -> Result<Option<Job<T>>> {
+        Ok(self.take_batch(1, timeout)?.pop())
+    }
+
+    /// Up to `max` jobs, as soon as there is one; none at the timeout.
+    ///
+    /// # Errors
+    ///
+    /// As for [`take`](Self::take).
+    pub fn take_batch(&self, max: usize, timeout: Duration) -> Result<Vec<Job<T>>> {
+        sync::block_on(self.next_jobs(max, Caller::Thread), timeout).unwrap_or(Ok(Vec::new()))
+    }
+
+    /// Waits for a job, on any runtime. Cancel-safe: dropping the future costs no job an attempt.
+    ///
+    /// # Errors
+    ///
+    /// As for [`take`](Self::take).
+    pub async fn take_async(&self) -> Result<Job<T>> {
+        loop {
+            if let Some(job) = self.take_batch_async(1).await?.pop() {
+                return Ok(job);
+            }
+        }
+    }
+
+    /// Waits for up to `max` jobs. Cancel-safe.
+    ///
+    /// # Errors
+    ///
+    /// As for [`take`](Self::take).
+    pub async fn take_batch_async(&self, max: usize) -> Result<Vec<Job<T>>> {
+        self.next_jobs(max, Caller::Task).await
+    }
+
+    pub(super) async fn next_jobs(&self, max: usize, caller: Caller) -> Result<Vec<Job<T>>> {
+        let shared = &self.link.shared;
+        let mut listener = None;
+        if max == 0 {
+            return Ok(Vec::new());
+        }
+        loop {
+            let (taken, search) = shared.take(&self.link.config, max)?;
+            let jobs = Vec::from_iter(taken.into_iter().filter_map(|job| self.decode_taken(job)));
+            if !jobs.is_empty() {
+                return Ok(jobs);
+            }
+            match (search, listener.take()) {
+                (Search::Paused, _) if caller == Caller::Thread => {}
+                (Search::Paused, _) => yield_to_executor().await,
+                // Look once more after starting to listen, so that no job slips in between.
+                (Search::Complete, None) => listener = Some(shared.signals.job.listen()),
+                (Search::Complete, Some(listener)) => listener.await,
+            }
+        }
+    }
+
+    fn decode_taken(&self, taken: Taken) -> Option<Job<T>> {
+        let mut claim = Claim::new(&self.link, taken.token, taken.attempt);
+        let decoded = (self.link.shared.as_pushed(taken.token.place, taken.message))
+            .and_then(|message| Ok((self.decode_message(message.as_message())?, message)));
+        match decoded {
+            Ok((value, message)) => {
+                return Some(Job {
+                    value,
+                    message,
+                    claim,
+                });
+            }
+            Err(error) => {
+                let reason = reason_text(error);
+                tracing::warn!(%reason, "a job goes to the dead letters");
+                if let Err(error) = claim.end(Ending::Rejected { reason }, Then::CarryOn) {
+                    tracing::warn!(%error, "the job's death is not stored yet");
+                }
+            }
+        }
+        None
+    }
+}
+
+async fn yield_to_executor() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}

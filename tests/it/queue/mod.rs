@@ -1,0 +1,58 @@
+//! The work queue, a file for each side of it.
+
+mod dead_letters;
+mod delivery;
+mod groups;
+mod ordering;
+mod time;
+mod transactions;
+
+use std::time::Duration;
+
+use logweir::codec::Json;
+use logweir::{Broker, Job, JobInfo, Queue, QueueConfig};
+
+const NOW: Duration = Duration::ZERO;
+const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_secs(60 * 60);
+
+/// For waits that another thread ends. It passes only if the test is failing.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+fn jobs(broker: &Broker) -> Queue<u32> {
+    broker.queue("jobs").unwrap()
+}
+
+fn jobs_with(broker: &Broker, config: QueueConfig) -> Queue<u32> {
+    broker.queue_with("jobs", Json, config).unwrap()
+}
+
+#[track_caller]
+fn take(queue: &Queue<u32>) -> Job<u32> {
+    queue.take(NOW).unwrap().expect("a job should be ready")
+}
+
+#[track_caller]
+fn assert_none_ready(queue: &Queue<u32>) {
+    assert_eq!(queue.take(NOW).unwrap().as_deref(), None);
+}
+
+/// Takes and acks, one by one, all that is ready.
+fn drain(queue: &Queue<u32>) -> Vec<u32> {
+    let mut values = Vec::new();
+    while let Some(job) = queue.take(NOW).unwrap() {
+        values.push(*job);
+        job.ack().unwrap();
+    }
+    values
+}
+
+/// Ready, running, delayed and dead.
+fn counts<T>(queue: &Queue<T>) -> [u64; 4] {
+    let stats = queue.stats().unwrap();
+    [stats.ready, stats.running, stats.delayed, stats.dead]
+}
+
+fn dead<T>(queue: &Queue<T>) -> Vec<JobInfo> {
+    queue.dead_letters().unwrap().map(Result::unwrap).collect()
+}

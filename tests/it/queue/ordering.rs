@@ -1,0 +1,104 @@
+//! Priorities, and first in, first out for each key.
+
+use logweir::PushOptions;
+use logweir::testing::TestBroker;
+
+use super::*;
+
+fn push_keyed(queue: &Queue<u32>, jobs: impl IntoIterator<Item = (u32, &'static str)>) {
+    let keyed = jobs
+        .into_iter()
+        .map(|(value, key)| (value, PushOptions::new().key(key)));
+    queue.push_batch_with(keyed).unwrap();
+}
+
+#[test]
+fn a_higher_priority_overtakes_a_backlog_that_is_being_worked_on() {
+    let mut broker = TestBroker::new();
+    let queue = jobs(&broker);
+    queue.push_batch(0..4).unwrap();
+    take(&queue).ack().unwrap();
+    for (value, priority) in [(30, 3), (255, 255), (31, 3)] {
+        let id = queue.push_with(&value, &PushOptions::new().priority(priority));
+        assert_eq!(id.unwrap().partition, u32::from(priority));
+    }
+    assert_eq!(*take(&queue), 255);
+    broker.advance(SECOND);
+    broker.crash_and_restart();
+    assert_eq!(drain(&jobs(&broker)), [255, 30, 31, 1, 2, 3]);
+}
+
+#[test]
+fn a_key_waits_through_retries_and_a_restart_and_is_freed_by_death() {
+    let config = QueueConfig::default().max_attempts(2);
+    let mut broker = TestBroker::new();
+    let queue = jobs_with(&broker, config.clone());
+    push_keyed(&queue, [(0, "a"), (1, "a"), (2, "b"), (3, "a"), (4, "b")]);
+    let first = take(&queue);
+    assert_eq!(drain(&queue), [2, 4]);
+    first.fail("once").unwrap();
+    assert_none_ready(&queue);
+
+    broker.crash_and_restart();
+    let queue = jobs_with(&broker, config);
+    assert_none_ready(&queue);
+    assert_eq!(counts(&queue), [2, 0, 1, 0]);
+    broker.advance(SECOND);
+    let again = take(&queue);
+    assert_eq!(*again, 0);
+    assert_none_ready(&queue);
+    again.fail("twice").unwrap();
+    assert_eq!(drain(&queue), [1, 3]);
+}
+
+#[test]
+fn a_delayed_job_keeps_its_place_in_its_keys_line() {
+    let broker = TestBroker::new();
+    let queue = jobs(&broker);
+    let key = PushOptions::new().key("a");
+    queue
+        .push_batch_with([(0, &key), (1, &key.clone().delay(HOUR)), (2, &key)])
+        .unwrap();
+    let first = take(&queue);
+    assert_eq!(counts(&queue), [1, 1, 1, 0]);
+    first.ack().unwrap();
+    assert_none_ready(&queue);
+    broker.advance(HOUR);
+    assert_eq!(drain(&queue), [1, 2]);
+}
+
+#[test]
+fn one_key_never_runs_twice_at_once_across_priorities() {
+    let broker = TestBroker::new();
+    let queue = jobs(&broker);
+    push_keyed(&queue, [(0, "a")]);
+    let first = take(&queue);
+    queue
+        .push_with(&1, &PushOptions::new().key("a").priority(9))
+        .unwrap();
+    assert_none_ready(&queue);
+    first.ack().unwrap();
+    assert_eq!(drain(&queue), [1]);
+}
+
+#[test]
+fn a_job_behind_a_long_line_for_one_key_is_found_without_waiting() {
+    let mut broker = TestBroker::new();
+    let queue = jobs(&broker);
+    push_keyed(
+        &queue,
+        (0..40_000)
+            .map(|value| (value, "busy"))
+            .chain([(40_000, "other")]),
+    );
+    let _first = take(&queue);
+    assert_eq!(drain(&queue), [40_000]);
+    broker.crash_and_restart();
+    let queue = jobs(&broker);
+    assert_eq!(counts(&queue), [40_000, 0, 0, 0]);
+    for expected in 0..300 {
+        let job = take(&queue);
+        assert_eq!(*job, expected);
+        job.ack().unwrap();
+    }
+}

@@ -1,0 +1,138 @@
+//! Delays, backoff and leases.
+
+use std::thread;
+
+use logweir::Error;
+use logweir::testing::TestBroker;
+
+use super::*;
+
+const MILLI: Duration = Duration::from_millis(1);
+const DAY_MILLIS: i64 = 24 * 60 * 60 * 1000;
+
+#[track_caller]
+fn take_after_exactly(broker: &TestBroker, queue: &Queue<u32>, wait: Duration) -> Job<u32> {
+    broker.advance(wait - MILLI);
+    assert_none_ready(queue);
+    broker.advance(MILLI);
+    take(queue)
+}
+
+fn shift_wall_clock(broker: &TestBroker, millis: i64) {
+    broker
+        .machine()
+        .set_wall_millis(broker.machine().wall_millis() + millis);
+}
+
+#[test]
+fn a_delayed_job_blocks_nothing_and_its_wait_goes_on_across_a_crash() {
+    let mut broker = TestBroker::new();
+    let queue = jobs(&broker);
+    queue.push_after(&0, 2 * HOUR).unwrap();
+    queue.push(&1).unwrap();
+    assert_eq!(drain(&queue), [1]);
+    queue.push_after(&2, 3 * HOUR).unwrap();
+    broker.advance(HOUR);
+    broker.crash_and_restart();
+
+    let queue = jobs(&broker);
+    assert_eq!(counts(&queue), [0, 0, 2, 0]);
+    take_after_exactly(&broker, &queue, HOUR).ack().unwrap();
+    assert_eq!(*take_after_exactly(&broker, &queue, HOUR), 2);
+}
+
+#[test]
+fn the_backoff_doubles_up_to_its_limit_unless_the_worker_names_a_delay() {
+    let broker = TestBroker::new();
+    let config = QueueConfig::default()
+        .max_attempts(9)
+        .backoff(SECOND, 5 * SECOND);
+    let queue = jobs_with(&broker, config);
+    queue.push(&0).unwrap();
+    let mut job = take(&queue);
+    for seconds in [1, 2, 4, 5, 5] {
+        job.fail("again").unwrap();
+        job = take_after_exactly(&broker, &queue, seconds * SECOND);
+    }
+    job.retry_after(HOUR).unwrap();
+    assert_eq!(take_after_exactly(&broker, &queue, HOUR).attempt(), 7);
+}
+
+#[test]
+fn without_a_lease_a_running_job_is_never_handed_out_again() {
+    let broker = TestBroker::new();
+    let queue = jobs(&broker);
+    queue.push(&0).unwrap();
+    let mut job = take(&queue);
+    job.extend(SECOND).unwrap();
+    broker.advance(10_000 * HOUR);
+    assert_none_ready(&queue);
+    job.ack().unwrap();
+}
+
+#[test]
+fn a_lease_can_be_extended_and_once_over_fences_its_worker() {
+    let broker = TestBroker::new();
+    let queue = jobs_with(
+        &broker,
+        QueueConfig::default().lease(SECOND).max_attempts(2),
+    );
+    queue.push(&0).unwrap();
+    let mut slow = take(&queue);
+    slow.extend(HOUR).unwrap();
+    let second = take_after_exactly(&broker, &queue, HOUR);
+    assert_eq!(second.attempt(), 2);
+    assert!(matches!(slow.extend(HOUR), Err(Error::Fenced { .. })));
+    assert!(matches!(slow.ack(), Err(Error::Fenced { .. })));
+    assert_eq!(counts(&queue), [0, 1, 0, 0]);
+
+    broker.advance(SECOND);
+    assert_eq!(dead(&queue)[0].reason.as_deref(), Some("the lease ran out"));
+}
+
+#[test]
+fn setting_the_wall_clock_either_way_upsets_no_delay_backoff_or_lease() {
+    for shift in [-DAY_MILLIS, DAY_MILLIS] {
+        let broker = TestBroker::new();
+        let queue = jobs_with(&broker, QueueConfig::default().lease(HOUR));
+        queue.push_after(&0, HOUR).unwrap();
+        shift_wall_clock(&broker, shift);
+        let _leased = take_after_exactly(&broker, &queue, HOUR);
+        shift_wall_clock(&broker, shift);
+        take_after_exactly(&broker, &queue, HOUR)
+            .retry_after(HOUR)
+            .unwrap();
+        shift_wall_clock(&broker, shift);
+        assert_eq!(take_after_exactly(&broker, &queue, HOUR).attempt(), 3);
+    }
+}
+
+#[test]
+fn a_clock_set_back_between_runs_makes_no_job_wait_longer_than_its_delay() {
+    let mut broker = TestBroker::new();
+    jobs(&broker).push_after(&0, HOUR).unwrap();
+    shift_wall_clock(&broker, -DAY_MILLIS);
+    broker.restart();
+    assert_eq!(*take_after_exactly(&broker, &jobs(&broker), HOUR), 0);
+}
+
+#[test]
+fn a_blocked_taker_wakes_when_a_job_falls_due() {
+    let broker = Broker::temporary().unwrap();
+    let queue = jobs_with(&broker, QueueConfig::default().lease(20 * MILLI));
+    thread::scope(|scope| {
+        let taker = scope.spawn(|| [(); 2].map(|()| queue.take(PATIENCE).unwrap().unwrap()));
+        queue.push_after(&0, 20 * MILLI).unwrap();
+        assert_eq!(taker.join().unwrap().map(|job| job.attempt()), [1, 2]);
+    });
+}
+
+#[test]
+fn an_idle_queue_sets_no_timer() {
+    let broker = TestBroker::new();
+    let queue = jobs_with(&broker, QueueConfig::default().lease(SECOND));
+    queue.push_after(&0, SECOND).unwrap();
+    take_after_exactly(&broker, &queue, SECOND).ack().unwrap();
+    broker.advance(HOUR);
+    assert_eq!(broker.machine().next_due(), None);
+}

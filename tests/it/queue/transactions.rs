@@ -1,0 +1,112 @@
+//! Acks, pushes and records as one.
+
+use logweir::testing::{Guarantee, TestBroker};
+use logweir::{Error, Record, TopicPartition};
+
+use super::*;
+
+#[test]
+fn a_chain_of_jobs_has_each_effect_once_wherever_it_crashes() {
+    let broker = TestBroker::new().with_topic("done", 1);
+    jobs(&broker).push_batch([1, 2]).unwrap();
+    let checked = broker.check_crash_points(Guarantee::ExactlyOnce, &["done"], |broker| {
+        let (first, second) = (
+            broker.queue::<u32>("jobs")?,
+            broker.queue::<u32>("follow-ups")?,
+        );
+        for queue in [&first, &second] {
+            while let Some(job) = queue.take(NOW)? {
+                let mut transaction = broker.transaction();
+                transaction.send(Record::new("done", job.to_string()))?;
+                if *job < 100 {
+                    transaction.push(&second, &(*job * 10))?;
+                }
+                transaction.ack(job)?;
+                transaction.commit()?;
+            }
+        }
+        logweir::Result::<()>::Ok(())
+    });
+    assert!(checked.unwrap() > 12);
+}
+
+#[test]
+fn an_aborted_or_refused_transaction_is_a_failed_attempt_and_pushes_nothing() {
+    let mut broker = TestBroker::new().with_topic("done", 1);
+    let queue = jobs(&broker);
+    queue.push_batch([0, 1]).unwrap();
+    let begin = || {
+        let mut transaction = broker.transaction();
+        transaction.push(&queue, &9).unwrap();
+        transaction.ack(take(&queue)).unwrap();
+        transaction
+    };
+    drop(begin());
+    let mut refused = begin();
+    refused
+        .expect_end(&TopicPartition::new("done", 0), 5)
+        .unwrap();
+    assert!(matches!(refused.commit(), Err(Error::Conflict { .. })));
+    assert_eq!(counts(&queue), [0, 0, 2, 0]);
+
+    broker.advance(SECOND);
+    broker.crash_and_restart();
+    let taken = jobs(&broker).take_batch(9, NOW).unwrap();
+    assert!(
+        taken
+            .iter()
+            .map(|job| (**job, job.attempt()))
+            .eq([(0, 2), (1, 2)])
+    );
+}
+
+#[test]
+fn one_fenced_job_stops_the_acks_in_every_queue() {
+    let broker = TestBroker::new();
+    let plain = broker.queue::<u32>("plain").unwrap();
+    let leased = jobs_with(&broker, QueueConfig::default().lease(SECOND));
+    let mut transaction = broker.transaction();
+    for queue in [&leased, &plain] {
+        queue.push(&0).unwrap();
+        transaction.ack(take(queue)).unwrap();
+    }
+    broker.advance(SECOND);
+    assert!(matches!(transaction.commit(), Err(Error::Fenced { .. })));
+    broker.advance(SECOND);
+    assert_eq!([drain(&leased), drain(&plain)], [[0], [0]]);
+}
+
+#[test]
+fn a_full_queue_takes_as_many_jobs_as_the_transaction_acks() {
+    let broker = TestBroker::new();
+    let queue = jobs_with(&broker, QueueConfig::default().capacity(1));
+    queue.push(&0).unwrap();
+    let replace_by = |values: &[u32]| {
+        let mut transaction = broker.transaction();
+        transaction.ack(take(&queue))?;
+        values
+            .iter()
+            .try_for_each(|value| transaction.push(&queue, value))?;
+        transaction.commit()
+    };
+    assert_eq!(replace_by(&[1]).unwrap().len(), 1);
+    assert!(matches!(replace_by(&[2, 3]), Err(Error::Full { .. })));
+    broker.advance(SECOND);
+    assert_eq!(drain(&queue), [1]);
+}
+
+#[test]
+fn another_brokers_queue_is_refused() {
+    let (broker, other) = (TestBroker::new(), TestBroker::new());
+    let queue = jobs(&other);
+    queue.push(&0).unwrap();
+    let mut transaction = broker.transaction();
+    assert!(matches!(
+        transaction.push(&queue, &1),
+        Err(Error::InvalidState { .. })
+    ));
+    assert!(matches!(
+        transaction.ack(take(&queue)),
+        Err(Error::InvalidState { .. })
+    ));
+}
