@@ -36,6 +36,12 @@ pub enum Error {
     #[error("this broker is read-only; open it with `Broker::open` to write")]
     ReadOnly,
 
+    /// A read-only broker's view is so old that the writer has deleted or compacted these records.
+    #[error(
+        "{partition} has been cleaned up since this view was taken; call `refresh`, and read again"
+    )]
+    Outdated { partition: TopicPartition },
+
     /// The broker has been closed.
     #[error("the broker is closed")]
     Closed,

@@ -63,7 +63,10 @@ pub use queue::{
     Job, JobInfo, JobState, Listing, PushOptions, Queue, QueueConfig, QueueStats, Rejection,
     WorkerPool,
 };
-pub use storage::{Receipt, Recovery};
+pub use storage::{
+    Backup, BlockDescription, Damage, Loss, Receipt, Recovery, Repair, SegmentDescription,
+    Verification,
+};
 pub use transaction::Transaction;
 
 /// The examples in the manual are tests too.

@@ -2,6 +2,7 @@
 
 mod cleaning;
 mod groups;
+mod operations;
 mod queues;
 mod reading;
 mod stats;

@@ -39,6 +39,11 @@ pub(crate) trait Disk: Send + Sync {
 
     fn sync_dir(&self, path: &Path) -> io::Result<()>;
 
+    /// Syncs a file that someone else has written, without changing it.
+    fn sync_file(&self, path: &Path) -> io::Result<()> {
+        self.open(path, Access::Write)?.sync()
+    }
+
     /// Creates the file if it is missing and locks it. `None` if someone else holds the lock.
     fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn FolderLock>>>;
 }

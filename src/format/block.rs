@@ -7,7 +7,7 @@ use std::io;
 
 use super::run::Span;
 use super::wire::Reader;
-use super::{checksum, compression};
+use super::{checksum, compression, seed_for};
 use crate::model::Compression;
 
 pub(crate) const HEADER_BYTES: usize = 52;
@@ -109,6 +109,12 @@ pub(crate) fn encode(
 #[inline]
 fn header_checksum(header: &[u8], seed: u32, position: u64) -> u32 {
     checksum(seed ^ position as u32, &header[..HEADER_BYTES - 4])
+}
+
+/// The seed of the segment that starts with `bytes`, if those are a sound header.
+pub(crate) fn implied_seed(bytes: &[u8]) -> Option<u32> {
+    let (fields, checksum) = bytes.get(..HEADER_BYTES)?.split_last_chunk()?;
+    Some(seed_for(u32::from_le_bytes(*checksum), fields))
 }
 
 /// Folds one more block's checksum into the digest of those before it.

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::frame::Point;
+use super::run::Span;
 use super::wire::Reader;
-use super::{Sequence, StoreId, TopicId, VERSION, binary, checksum};
+use super::{Sequence, StoreId, TopicId, VERSION, binary, block, checksum};
 use crate::error::BoxError;
 use crate::model::TopicConfig;
 
@@ -120,6 +121,16 @@ impl SegmentMeta {
             cleaned_at: None,
             digest: 0,
         }
+    }
+
+    /// Counts in one more block, of `bytes` in all.
+    #[inline]
+    pub(crate) fn add_block(&mut self, span: &Span, bytes: u64, checksum: u32) {
+        self.len += bytes;
+        self.end = span.end;
+        self.records += u64::from(span.count);
+        self.max_time = self.max_time.max(span.max_time);
+        self.digest = block::chain(self.digest, checksum);
     }
 }
 

@@ -7,11 +7,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::wire::Reader;
-use super::{Sequence, StoreId, checksum};
+use super::{Sequence, StoreId, checksum, seed_for};
 
 pub(crate) const HEADER_BYTES: usize = 9;
 pub(crate) const MARK_BYTES: usize = HEADER_BYTES + 24;
 pub(crate) const LINK_BYTES: usize = HEADER_BYTES + 24;
+
+/// What follows the last frame, in place of a header.
+pub(crate) const END: [u8; HEADER_BYTES] = [0; HEADER_BYTES];
 
 const CHANGES: u8 = 1;
 const LINK: u8 = 2;
@@ -128,20 +131,56 @@ pub(crate) fn decode_mark(store: StoreId, position: u64, bytes: &[u8]) -> Option
     })
 }
 
-/// Every mark anywhere in `bytes`, which were read from `position` of a file.
-pub(crate) fn find_marks(store: StoreId, position: u64, bytes: &[u8]) -> Vec<Mark> {
+/// Every mark anywhere in `bytes`, which were read from `position` of a file, with its position.
+pub(crate) fn find_marks(store: StoreId, position: u64, bytes: &[u8]) -> Vec<(u64, Mark)> {
     memchr::memmem::find_iter(bytes, &store.0.to_le_bytes())
         .filter_map(|found| found.checked_sub(HEADER_BYTES))
-        .filter_map(|start| decode_mark(store, position + start as u64, &bytes[start..]))
+        .map(|start| (position + start as u64, &bytes[start..]))
+        .filter_map(|(position, bytes)| Some((position, decode_mark(store, position, bytes)?)))
         .collect()
 }
 
-fn payload(kind: u8, seed: u32, bytes: &[u8]) -> Option<&[u8]> {
+/// Whether `bytes` start as they do behind the last frame.
+pub(crate) fn is_end(bytes: &[u8]) -> bool {
+    bytes.iter().take(END.len()).all(|&byte| byte == 0)
+}
+
+/// Whether `bytes` could start with a frame. Far cheaper than the checksum of a wrong length.
+pub(crate) fn is_plausible(bytes: &[u8]) -> bool {
+    claimed(bytes).is_some_and(|(_, kind, payload)| match kind {
+        CHANGES => super::change::decode(payload).is_some_and(|(_, changes)| !changes.is_empty()),
+        LINK => HEADER_BYTES + payload.len() == LINK_BYTES,
+        MARK => HEADER_BYTES + payload.len() == MARK_BYTES,
+        _ => false,
+    })
+}
+
+/// The salt under which the frame that `bytes` start with would be live at `at`. Any bytes have
+/// one, so only another frame can confirm it.
+pub(crate) fn implied_salt(at: &Point, bytes: &[u8]) -> Option<u32> {
+    let (expected, _, payload) = claimed(bytes)?;
+    let seed = seed_for(expected, &bytes[4..HEADER_BYTES + payload.len()]);
+    Some(seed ^ at.seed() ^ at.salt)
+}
+
+/// The store that the first mark in a file's `bytes` names.
+pub(crate) fn find_owner(bytes: &[u8]) -> Option<StoreId> {
+    let len_and_kind = [(MARK_BYTES - HEADER_BYTES) as u8, 0, 0, 0, MARK];
+    memchr::memmem::find_iter(bytes, &len_and_kind).find_map(|found| {
+        let start = found.checked_sub(4)?;
+        let mark = payload(MARK, start as u32, &bytes[start..])?;
+        Reader(mark).u64().map(StoreId)
+    })
+}
+
+/// A frame's checksum, kind and payload, all unverified.
+fn claimed(bytes: &[u8]) -> Option<(u32, u8, &[u8])> {
     let mut reader = Reader(bytes);
-    let (expected, len) = (reader.u32()?, reader.u32()?);
-    if reader.byte()? != kind {
-        return None;
-    }
-    let payload = reader.bytes(len.into())?;
+    let (expected, len, kind) = (reader.u32()?, reader.u32()?, reader.byte()?);
+    Some((expected, kind, reader.bytes(len.into())?))
+}
+
+fn payload(kind: u8, seed: u32, bytes: &[u8]) -> Option<&[u8]> {
+    let (expected, _, payload) = claimed(bytes).filter(|(_, found, _)| *found == kind)?;
     (checksum(seed, &bytes[4..HEADER_BYTES + payload.len()]) == expected).then_some(payload)
 }

@@ -44,3 +44,14 @@ pub(crate) fn checksum(seed: u32, bytes: &[u8]) -> u32 {
     hasher.update(bytes);
     hasher.finalize()
 }
+
+/// The seed from which `bytes` have this [`checksum`]: the CRC, run backwards.
+pub(crate) fn seed_for(checksum: u32, bytes: &[u8]) -> u32 {
+    const POLYNOMIAL: u32 = 0xedb8_8320;
+    let unshift = |state: u32, _| match state >> 31 {
+        0 => state << 1,
+        _ => (state ^ POLYNOMIAL) << 1 | 1,
+    };
+    let undo = |state, &byte| (0..8).fold(state, unshift) ^ u32::from(byte);
+    !bytes.iter().rfold(!checksum, undo)
+}

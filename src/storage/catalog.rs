@@ -61,6 +61,13 @@ impl Catalog {
         Some(catalog)
     }
 
+    /// The same topics and records, over another volume. Nothing may change this one meanwhile.
+    pub(super) fn copy_for(&self, volume: &Arc<Volume>) -> Option<Self> {
+        let copy = Self::restore(volume, self.next_topic, &self.image().0)?;
+        (copy.partitions().zip(self.partitions())).for_each(|(new, old)| new.copy_tail_of(old));
+        Some(copy)
+    }
+
     /// The topics as a checkpoint records them, and the segments that have grown since the last.
     pub(super) fn image(&self) -> (Vec<TopicImage>, Vec<Stored>) {
         let mut grown = Vec::new();

@@ -45,6 +45,11 @@ impl Layout {
         self.root.join("partitions")
     }
 
+    /// Where each repair keeps what it took out of the store.
+    pub(crate) fn set_aside(&self) -> PathBuf {
+        self.root.join("set-aside")
+    }
+
     /// The id comes first, so names that differ only in case, or that Windows reserves, are safe.
     pub(crate) fn partition(&self, id: PartitionId, topic: &str) -> PathBuf {
         let (topic_id, index) = (id.topic.0, id.index);
@@ -72,6 +77,11 @@ pub(crate) fn parse_partition_name(name: &str) -> Option<PartitionId> {
         topic: TopicId(topic.parse().ok()?),
         index: rest.rsplit_once('-')?.1.parse().ok()?,
     })
+}
+
+/// As much of the topic's name as a partition's folder shows.
+pub(crate) fn topic_in_partition_name(name: &str) -> Option<&str> {
+    Some(name.split_once('-')?.1.rsplit_once('-')?.0)
 }
 
 pub(crate) fn segment_name(id: SegmentId, extension: &str) -> String {

@@ -43,7 +43,17 @@ impl Store {
         Ok(Self::new(engine, Some(lock)))
     }
 
-    pub(super) fn new(engine: Arc<Engine>, lock: Option<Box<dyn FolderLock>>) -> Self {
+    /// A view of the folder as it is now.
+    pub(crate) fn open_read_only(env: &Arc<dyn Env>, dir: &Path) -> Result<Self> {
+        Ok(Self::new(recovery::view::open(env, dir)?, None))
+    }
+
+    /// A later view than this read-only store's, if anything has been written since.
+    pub(crate) fn newer_view(&self) -> Result<Option<Self>> {
+        Ok(recovery::view::newer(self)?.map(|engine| Self::new(engine, None)))
+    }
+
+    fn new(engine: Arc<Engine>, lock: Option<Box<dyn FolderLock>>) -> Self {
         let tenancy = Mutex::new(Some(Tenancy {
             lock,
             temporary: None,

@@ -10,7 +10,8 @@ use super::segment::Caches;
 use crate::env::sync::{AtomicU64, Mutex, Ordering};
 use crate::env::{Access, Disk, Env};
 use crate::error::{At, Error, Result};
-use crate::format::StoreId;
+use crate::format::checkpoint::SegmentId;
+use crate::format::{PartitionId, StoreId};
 use crate::model::Config;
 
 pub(crate) struct Volume {
@@ -25,8 +26,13 @@ pub(crate) struct Volume {
     pub new_folders: SyncDebt,
     /// The memory that all tails take together.
     pub tail_bytes: AtomicU64,
+    /// Set for a read-only view, whose files a writer may delete at any time.
+    pub has_dropped: OnceLock<HasDropped>,
     failed_sync: OnceLock<Arc<io::Error>>,
 }
+
+/// Whether the store has by now let go of a segment.
+type HasDropped = fn(&Volume, PartitionId, SegmentId) -> Result<bool>;
 
 impl Volume {
     pub(crate) fn new(
@@ -40,6 +46,7 @@ impl Volume {
             caches: Caches::new(&config),
             new_folders: SyncDebt::default(),
             tail_bytes: AtomicU64::new(0),
+            has_dropped: OnceLock::new(),
             failed_sync: OnceLock::new(),
             env,
             layout,
@@ -117,6 +124,11 @@ pub(crate) fn if_present<T>(result: io::Result<T>, path: &Path) -> Result<Option
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         result => result.map(Some).at(path),
     }
+}
+
+/// The names in a folder: none if it is missing.
+pub(crate) fn names_in(disk: &dyn Disk, dir: &Path) -> Result<Vec<String>> {
+    if_present(disk.list(dir), dir).map(Option::unwrap_or_default)
 }
 
 /// All of a small file, if it exists.

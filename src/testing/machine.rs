@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Crash, SimDisk};
 use crate::env::Env;
 use crate::env::sim::World;
-use crate::{Broker, Config, Result};
+use crate::{Broker, Config, Repair, Result, Verification, storage};
 
 /// A simulated disk and a manual clock, which outlive the brokers opened on them. Clones share
 /// them. The same seed and the same calls give the same run.
@@ -70,6 +70,30 @@ impl Machine {
     /// As for [`open`](Self::open).
     pub fn open_at(&self, dir: impl AsRef<Path>, config: Config) -> Result<Broker> {
         Broker::open_in(self.start_process(), dir.as_ref(), config)
+    }
+
+    /// Takes a view of [`DIR`](Self::DIR), also while a broker has it open.
+    ///
+    /// # Errors
+    /// As for [`Broker::open_read_only`].
+    pub fn open_read_only(&self) -> Result<Broker> {
+        Broker::open_read_only_in(&self.start_process(), Self::DIR.as_ref())
+    }
+
+    /// Checks all that [`DIR`](Self::DIR) holds.
+    ///
+    /// # Errors
+    /// As for [`Broker::verify`].
+    pub fn verify(&self) -> Result<Verification> {
+        storage::verify(&self.start_process(), Self::DIR.as_ref())
+    }
+
+    /// Repairs [`DIR`](Self::DIR), which no broker may have open.
+    ///
+    /// # Errors
+    /// As for [`Broker::repair`], and any fault that is planned for these steps.
+    pub fn repair(&self) -> Result<Repair> {
+        Broker::repair_in(&self.start_process(), Self::DIR.as_ref())
     }
 
     pub(super) fn start_process(&self) -> Arc<dyn Env> {

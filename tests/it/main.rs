@@ -14,5 +14,6 @@ mod producing;
 mod properties;
 #[cfg(feature = "testing")]
 mod queue;
+mod read_only;
 #[cfg(feature = "testing")]
 mod reopening;

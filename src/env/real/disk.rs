@@ -53,6 +53,12 @@ impl Disk for RealDisk {
         fs::File::open(path)?.sync_all()
     }
 
+    // Only Windows asks for the right to write.
+    #[cfg(unix)]
+    fn sync_file(&self, path: &Path) -> io::Result<()> {
+        open(path, Access::Read)?.sync_data()
+    }
+
     fn lock(&self, path: &Path) -> io::Result<Option<Box<dyn FolderLock>>> {
         let file = open(path, Access::Create)?;
         match file.try_lock() {

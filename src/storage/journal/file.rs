@@ -1,14 +1,16 @@
 //! One file of the journal. It is filled with zeros once and then overwritten for ever, since a
 //! sync that changes no length or block map is the cheapest there is.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::env::{Access, File, WritableMapping};
-use crate::error::{At, Result};
+use crate::error::{At, Error, Result};
 use crate::model::Durability;
-use crate::storage::volume::{Volume, if_present};
+use crate::storage::layout::parse_journal_name;
+use crate::storage::volume::{Volume, if_present, names_in};
 
 /// The page cache keeps a file in pieces as large as the writes that made it, and a sync writes
 /// whole pieces. So a file is filled in steps that suit the writes to come.
@@ -45,7 +47,25 @@ impl JournalFile {
 
     pub(crate) fn open(volume: &Volume, number: u32) -> Result<Self> {
         let path = volume.layout.journal_file(number);
-        let file = volume.disk().open(&path, volume.access).at(&path)?;
+        let missing = Error::io(&path, io::ErrorKind::NotFound.into());
+        Self::open_if_present(volume, number)?.ok_or(missing)
+    }
+
+    /// Every file that the journal's folder holds, by number.
+    pub(crate) fn open_all(volume: &Volume) -> Result<BTreeMap<u32, Self>> {
+        let names = names_in(volume.disk(), &volume.layout.journal())?;
+        let mut files = BTreeMap::new();
+        for number in names.iter().filter_map(|name| parse_journal_name(name)) {
+            files.extend(Self::open_if_present(volume, number)?.map(|file| (number, file)));
+        }
+        Ok(files)
+    }
+
+    pub(crate) fn open_if_present(volume: &Volume, number: u32) -> Result<Option<Self>> {
+        let path = volume.layout.journal_file(number);
+        let Some(file) = if_present(volume.disk().open(&path, volume.access), &path)? else {
+            return Ok(None);
+        };
         let len = file.len().at(&path)?;
         // A sync per write would make each write a page fault, which costs more than a call.
         let wants_mapping = volume.config.durability == Durability::Buffered
@@ -56,13 +76,13 @@ impl JournalFile {
             false => None,
         };
         let (path, file) = (path.into(), Some(file));
-        Ok(Self {
+        Ok(Some(Self {
             number,
             len,
             path,
             file,
             mapping,
-        })
+        }))
     }
 
     pub(crate) fn handle(&self) -> Option<Handle> {

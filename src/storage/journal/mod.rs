@@ -17,7 +17,7 @@ pub(crate) use room::{Growth, Urgency};
 use super::volume::Volume;
 use crate::error::{Error, Result};
 use crate::format::Sequence;
-use crate::format::frame::{self, LINK_BYTES, MARK_BYTES, Point};
+use crate::format::frame::{self, END, LINK_BYTES, MARK_BYTES, Point};
 use room::TRAILER_BYTES;
 
 /// Accepted frames are written once this many wait, and the buffer is kept at about this size.
@@ -162,7 +162,12 @@ impl Journal {
     pub(crate) fn write_pending(&mut self) -> io::Result<()> {
         if !self.pending.is_empty() {
             let position = self.end.position - self.pending.len() as u64;
-            self.current.write(&self.pending, position)?;
+            // Zeros behind the last frame tell a clean end from a torn one in a recycled file.
+            let (len, zeros) = (self.pending.len(), self.left_bytes().min(END.len() as u64));
+            self.pending.extend_from_slice(&END[..zeros as usize]);
+            let written = self.current.write(&self.pending, position);
+            self.pending.truncate(len);
+            written?;
             self.pending.clear();
             self.pending.shrink_to(8 * PENDING_BYTES);
         }

@@ -23,7 +23,7 @@ use super::watch::{Watcher, Watchers};
 use crate::env::sync::{AtomicBool, AtomicU64, Mutex, Ordering, RwLock};
 use crate::error::{Error, Result};
 use crate::format::PartitionId;
-use crate::format::checkpoint::{PartitionImage, SegmentMeta};
+use crate::format::checkpoint::{PartitionImage, Period, SegmentMeta};
 use crate::format::run::Run;
 use crate::model::TopicPartition;
 use tail::Tail;
@@ -301,6 +301,22 @@ impl Partition {
         self.change(|contents| contents.splice(0..0, segments));
         self.start.store(image.start, Ordering::Release);
         self.accepted_end.store(image.stored_end, Ordering::Release);
+    }
+
+    /// Completes a partition that was restored from the image of `other`, whose memory it shares.
+    pub(super) fn copy_tail_of(&self, other: &Self) {
+        let tail = other.contents.lock().tail.clone();
+        self.change(|contents| contents.tail = tail);
+        (self.accepted_end).store(other.accepted_end(), Ordering::Release);
+    }
+
+    /// The runs that have yet to reach its segments, and when each was appended.
+    pub(super) fn tail_runs(&self) -> Vec<(Run, bytes::Bytes, Period)> {
+        self.change(|contents| {
+            contents.tail.seal();
+            let chunks = contents.tail.chunks_from(0).cloned();
+            (chunks.map(|chunk| (chunk.run, chunk.bytes, chunk.appended))).collect()
+        })
     }
 }
 

@@ -25,6 +25,7 @@ impl Chunk {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Tail {
     chunks: VecDeque<Chunk>,
     /// Gathers small appends, after the chunks.

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use crate::env::{Disk, Env};
 use crate::error::{At, Error, Result};
-use crate::format::checkpoint::Checkpoint;
+use crate::format::checkpoint::{Checkpoint, TopicImage};
 use crate::format::frame::{MARK_BYTES, Point};
 use crate::format::{Sequence, StoreId, TopicId};
 use crate::storage::checkpoint;
 use crate::storage::journal::{Growth, JournalFile};
-use crate::storage::layout::{parse_journal_name, parse_partition_name};
-use crate::storage::volume::{Volume, if_present};
+use crate::storage::layout::{Layout, parse_partition_name};
+use crate::storage::volume::{Volume, names_in};
 
 /// Creates a folder and any that are missing above it.
 pub(crate) fn create_folder(disk: &dyn Disk, dir: &Path) -> Result<()> {
@@ -24,39 +24,64 @@ pub(crate) fn create_folder(disk: &dyn Disk, dir: &Path) -> Result<()> {
     }
 }
 
-pub(super) fn new_id(env: &dyn Env) -> StoreId {
+pub(in crate::storage) fn new_id(env: &dyn Env) -> StoreId {
     // Recovery searches the journal for the id, which would be slow if it looked like zeros.
     StoreId(env.random() | 0x0101_0101_0101_0101)
 }
 
 pub(super) fn found(volume: &Volume) -> Result<Checkpoint> {
-    let layout = &volume.layout;
     if holds_data(volume)? {
-        let [path, _] = layout.checkpoints();
-        return Err(Error::damaged(
-            &path,
-            "it is missing, though the folder holds data",
-        ));
+        return Err(lacks_checkpoint(&volume.layout));
     }
-    create_folder(volume.disk(), &layout.journal())?;
-    create_folder(volume.disk(), &layout.partitions())?;
+    establish(volume, Origin::NEW, TopicId(1), Vec::new())
+}
+
+pub(in crate::storage) fn lacks_checkpoint(layout: &Layout) -> Error {
+    let [path, _] = layout.checkpoints();
+    Error::damaged(&path, "it is missing, though the folder holds data")
+}
+
+/// Where an empty journal starts: past anything that the folder has held.
+pub(in crate::storage) struct Origin {
+    pub checkpoint_number: u64,
+    pub file: u32,
+    pub sequence: Sequence,
+}
+
+impl Origin {
+    pub(in crate::storage) const NEW: Self = Self {
+        checkpoint_number: 1,
+        file: 0,
+        sequence: Sequence(0),
+    };
+}
+
+/// Makes the folder a store with an empty journal and these topics, whose segments are synced.
+pub(in crate::storage) fn establish(
+    volume: &Volume,
+    origin: Origin,
+    next_topic: TopicId,
+    topics: Vec<TopicImage>,
+) -> Result<Checkpoint> {
+    create_folder(volume.disk(), &volume.layout.journal())?;
+    create_folder(volume.disk(), &volume.layout.partitions())?;
     sync_path(volume)?;
 
-    let Growth { number, len, step } = Growth::first(volume.config.journal_bytes);
-    JournalFile::create(volume, number, len, step)?;
+    let Growth { len, step, .. } = Growth::first(volume.config.journal_bytes);
+    JournalFile::create(volume, origin.file, len, step)?;
     let checkpoint = Checkpoint {
         store: volume.id,
-        number: 1,
+        number: origin.checkpoint_number,
         replay_from: Point {
-            sequence: Sequence(0),
-            file: number,
+            sequence: origin.sequence,
+            file: origin.file,
             file_bytes: len,
             position: 0,
             salt: volume.env.random() as u32,
         },
-        taken_at: Sequence(0),
-        next_topic: TopicId(1),
-        topics: Vec::new(),
+        taken_at: origin.sequence,
+        next_topic,
+        topics,
     };
     checkpoint::save(volume, &checkpoint)?;
     Ok(checkpoint)
@@ -85,18 +110,13 @@ fn sync_path(volume: &Volume) -> Result<()> {
     Ok(())
 }
 
-fn holds_data(volume: &Volume) -> Result<bool> {
-    let list = |dir: &Path| if_present(volume.disk().list(dir), dir).map(Option::unwrap_or_default);
-    for name in list(&volume.layout.journal())? {
-        if let Some(number) = parse_journal_name(&name) {
-            let head = JournalFile::open(volume, number)?.read(0, MARK_BYTES as u64)?;
-            if number > 0 || head.iter().any(|&byte| byte != 0) {
-                return Ok(true);
-            }
+pub(in crate::storage) fn holds_data(volume: &Volume) -> Result<bool> {
+    for (number, file) in JournalFile::open_all(volume)? {
+        let head = file.read(0, 2 * MARK_BYTES as u64)?;
+        if number > 0 || head.iter().any(|&byte| byte != 0) {
+            return Ok(true);
         }
     }
-    let partitions = list(&volume.layout.partitions())?;
-    Ok(partitions
-        .iter()
-        .any(|name| parse_partition_name(name).is_some()))
+    let partitions = names_in(volume.disk(), &volume.layout.partitions())?;
+    Ok((partitions.iter()).any(|name| parse_partition_name(name).is_some()))
 }

@@ -12,26 +12,30 @@
 //! Nothing is changed until all has been read and judged, and each change is safe to repeat, so a
 //! crash during recovery is just another crash.
 
-mod founding;
-mod replay;
+pub(super) mod founding;
+pub(super) mod replay;
 mod scan;
 mod sweep;
+pub(super) mod view;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::catalog::Catalog;
 use super::checkpoint::{self, OtherCopy};
 use super::engine::Engine;
 use super::journal::Journal;
 use super::layout::Layout;
 use super::ledger::Ledger;
 use super::volume::Volume;
-use crate::env::{Access, Env, FolderLock};
+use crate::env::{Access, Disk, Env, FolderLock};
 use crate::error::{At, Error, Result};
 use crate::format::checkpoint::Checkpoint;
 use crate::model::Config;
+use replay::Replayed;
+use scan::Scan;
 
 /// What opening the broker had to do. After a clean close it is all empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +43,9 @@ use crate::model::Config;
 pub struct Recovery {
     /// How many writes were replayed from the journal.
     pub replayed_writes: u64,
+    /// Whether the journal ended in an incomplete write, which was dropped. It had not been
+    /// acknowledged, unless the power failed in [`Buffered`](crate::Durability::Buffered) mode.
+    pub dropped_torn_write: bool,
     /// Segment files that were cut back to what is recorded, with the bytes that each lost.
     /// Any acknowledged records in those bytes were replayed.
     pub trimmed_files: Vec<(PathBuf, u64)>,
@@ -58,8 +65,7 @@ pub(super) fn open(
 ) -> Result<(Arc<Engine>, Box<dyn FolderLock>)> {
     let layout = Layout { root: dir.into() };
     founding::create_folder(env.disk(), dir)?;
-    let lock = env.disk().lock(&layout.lock()).at(dir)?;
-    let lock = lock.ok_or_else(|| Error::Locked { dir: dir.into() })?;
+    let lock = lock(env.disk(), &layout)?;
 
     let found = checkpoint::load(env.disk(), &layout)?;
     let id = found
@@ -74,14 +80,29 @@ pub(super) fn open(
     Ok((engine, lock))
 }
 
+pub(super) fn lock(disk: &dyn Disk, layout: &Layout) -> Result<Box<dyn FolderLock>> {
+    let dir = layout.root.clone();
+    (disk.lock(&layout.lock()).at(&dir)?).ok_or(Error::Locked { dir })
+}
+
+/// The topics as the next open would find them. Changes nothing.
+pub(super) fn replayed_catalog(volume: &Arc<Volume>, checkpoint: &Checkpoint) -> Result<Catalog> {
+    Ok(read(volume, checkpoint)?.1.catalog)
+}
+
+fn read(volume: &Arc<Volume>, checkpoint: &Checkpoint) -> Result<(Scan, Replayed)> {
+    let mut scan = Scan::read(volume, checkpoint.replay_from, checkpoint.taken_at)?;
+    let catalog = replay::restore(volume, checkpoint)?;
+    let replayed = replay::replay(catalog, checkpoint.taken_at, &mut scan)?;
+    Ok((scan, replayed))
+}
+
 fn recover(
     volume: Arc<Volume>,
     checkpoint: &Checkpoint,
     other_copy: OtherCopy,
 ) -> Result<Arc<Engine>> {
-    let mut scan = scan::Scan::read(&volume, checkpoint)?;
-    scan.check_whole()?;
-    let replayed = replay::replay(&volume, checkpoint, &mut scan)?;
+    let (mut scan, replayed) = read(&volume, checkpoint)?;
 
     let copies_agree = other_copy == OtherCopy::Same;
     if let OtherCopy::Unreadable(path) = other_copy {
@@ -92,6 +113,10 @@ fn recover(
     volume.sync_dir(&volume.layout.root)?;
     volume.sync_dir(&volume.layout.journal())?;
     scan.write_unproven_again()?;
+    let is_torn = scan.is_torn();
+    if is_torn {
+        scan.erase_torn_write()?;
+    }
 
     let journal = Journal::resume(&volume, scan.into_chain());
     let mut ledger = Ledger::new(journal, checkpoint.replay_from.sequence);
@@ -109,6 +134,7 @@ fn recover(
     };
     let mut recovery = sweep::sweep(&engine, may_delete)?;
     recovery.replayed_writes = replayed.frames;
+    recovery.dropped_torn_write = is_torn;
     recovery.restored_checkpoint_copy = !copies_agree;
     if recovery != Recovery::default() {
         tracing::info!(?recovery, "recovered");

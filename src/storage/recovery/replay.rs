@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::scan::Scan;
 use crate::error::{Error, Result};
-use crate::format::block;
+use crate::format::Sequence;
 use crate::format::change::{self, Change, Step};
 use crate::format::checkpoint::{Checkpoint, SegmentMeta};
 use crate::storage::catalog::{Catalog, Dropped};
 use crate::storage::partition::Partition;
-use crate::storage::segment::{Blocks, Found, Segment, Stored};
+use crate::storage::segment::{Segment, Stored, Survey};
 use crate::storage::volume::Volume;
 
 pub(super) struct Replayed {
@@ -21,16 +21,28 @@ pub(super) struct Replayed {
     pub dropped_files: bool,
 }
 
-/// Cuts `scan` at the first unproven frame whose records did not reach their segments.
-pub(super) fn replay(
+/// The checkpoint's topics.
+pub(in crate::storage) fn restore(
     volume: &Arc<Volume>,
     checkpoint: &Checkpoint,
+) -> Result<Catalog> {
+    Catalog::restore(volume, checkpoint.next_topic, &checkpoint.topics)
+        .ok_or_else(|| contradiction(volume))
+}
+
+pub(in crate::storage) fn contradiction(volume: &Volume) -> Error {
+    let [path, _] = volume.layout.checkpoints();
+    Error::damaged(&path, "its topics contradict each other")
+}
+
+/// Brings up to date a catalog that was taken at `taken_at`.
+///
+/// Cuts `scan` at the first unproven frame whose records did not reach their segments.
+pub(super) fn replay(
+    mut catalog: Catalog,
+    taken_at: Sequence,
     scan: &mut Scan,
 ) -> Result<Replayed> {
-    let [path, _] = volume.layout.checkpoints();
-    let catalog = Catalog::restore(volume, checkpoint.next_topic, &checkpoint.topics);
-    let mut catalog =
-        catalog.ok_or_else(|| Error::damaged(&path, "its topics contradict each other"))?;
     let (mut dropped, mut unproven_segments) = (Dropped::default(), Vec::<Arc<Segment>>::new());
 
     for index in 0..scan.frames.len() {
@@ -49,7 +61,7 @@ pub(super) fn replay(
             break;
         }
         for change in &changes {
-            match frame.end <= checkpoint.taken_at {
+            match frame.end <= taken_at {
                 true => complete(&catalog, change, now),
                 false => apply(&mut catalog, change, now, &mut dropped).ok_or_else(senseless)?,
             }
@@ -81,7 +93,8 @@ pub(super) fn replay(
     })
 }
 
-fn apply(
+/// `None`, with nothing changed, if the change does not fit the catalog.
+pub(in crate::storage) fn apply(
     catalog: &mut Catalog,
     change: &Change<'_>,
     now: i64,
@@ -98,7 +111,7 @@ fn apply(
 }
 
 /// For a change from while the checkpoint was being taken: adds only what that lacks.
-fn complete(catalog: &Catalog, change: &Change<'_>, now: i64) {
+pub(in crate::storage) fn complete(catalog: &Catalog, change: &Change<'_>, now: i64) {
     if let Change::Append(id, run, bytes) = change
         && let Some(partition) = catalog.partition(*id)
         && run.span.offset >= partition.accepted_end()
@@ -139,16 +152,7 @@ fn are_whole(growths: &[Growth]) -> Result<bool> {
             meta: *after,
             segment: Arc::clone(&before.segment),
         };
-        let mut blocks = Blocks::from(&stored, before.meta.len, before.meta.end);
-        let mut digest = before.meta.digest;
-        while let Some(Found::Block(block)) = blocks.next()? {
-            match blocks.run(&block) {
-                Ok(_) => digest = block::chain(digest, block.header.checksum),
-                Err(Error::Corrupt { .. }) => return Ok(false),
-                Err(error) => return Err(error),
-            }
-        }
-        if digest != after.digest {
+        if !Survey::after(&stored, before.meta)?.damage.is_empty() {
             return Ok(false);
         }
     }

@@ -6,12 +6,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use crate::error::{At, Error, Result};
-use crate::format::checkpoint::Checkpoint;
 use crate::format::frame::{self, Frame, MARK_BYTES, Point};
 use crate::format::{Sequence, StoreId};
 use crate::storage::journal::{Chain, JournalFile};
-use crate::storage::layout::parse_journal_name;
-use crate::storage::volume::{Volume, if_present};
+use crate::storage::volume::Volume;
 
 pub(super) struct Scan {
     store: StoreId,
@@ -25,6 +23,8 @@ pub(super) struct Scan {
     pub proven: Sequence,
     /// The checkpoint holds what lies before this.
     start: Sequence,
+    /// Whether whole frames have been [cut](Self::cut) off.
+    pub is_cut: bool,
 }
 
 /// A file of the chain, read from where the chain enters it to its end.
@@ -46,9 +46,12 @@ pub(super) struct Located {
 impl Stretch {
     fn read(volume: &Volume, files: &mut BTreeMap<u32, JournalFile>, start: Point) -> Result<Self> {
         let path = volume.layout.journal_file(start.file);
-        let file = files
-            .remove(&start.file)
-            .ok_or_else(|| Error::damaged(&path, "it is missing"))?;
+        let file = match files.remove(&start.file) {
+            // A live writer may have made it since the folder was listed.
+            None => JournalFile::open_if_present(volume, start.file)?,
+            listed => listed,
+        };
+        let file = file.ok_or_else(|| Error::damaged(&path, "it is missing"))?;
         if file.len < start.file_bytes.max(start.position) {
             return Err(Error::damaged(&path, "it has been shortened"));
         }
@@ -62,24 +65,33 @@ impl Stretch {
 }
 
 impl Scan {
-    pub(super) fn read(volume: &Volume, checkpoint: &Checkpoint) -> Result<Self> {
-        let dir = volume.layout.journal();
-        let names = if_present(volume.disk().list(&dir), &dir)?.unwrap_or_default();
-        let numbers = names.iter().filter_map(|name| parse_journal_name(name));
-        let opened = numbers.map(|number| Ok((number, JournalFile::open(volume, number)?)));
-        let mut others = opened.collect::<Result<_>>()?;
+    /// Reads on from `from`, knowing that the journal was synced up to `proven`. Fails if a frame
+    /// that had been synced is bad, and so is damage and not a torn write.
+    pub(super) fn read(volume: &Volume, from: Point, proven: Sequence) -> Result<Self> {
+        let mut others = JournalFile::open_all(volume)?;
         let mut scan = Self {
             store: volume.id,
             passed: Vec::new(),
-            current: Stretch::read(volume, &mut others, checkpoint.replay_from)?,
+            current: Stretch::read(volume, &mut others, from)?,
             others,
             frames: Vec::new(),
-            end: checkpoint.replay_from,
-            proven: checkpoint.taken_at,
-            start: checkpoint.replay_from.sequence,
+            end: from,
+            proven,
+            start: from.sequence,
+            is_cut: false,
         };
         scan.follow_chain(volume)?;
         scan.find_later_proof()?;
+        if scan.end.sequence < scan.proven {
+            // A live writer may have overtaken the read. All that it has proven is there by now.
+            let rest = scan.current.file.read(scan.end.position, u64::MAX)?;
+            scan.current
+                .bytes
+                .truncate(scan.current.index_of(&scan.end));
+            scan.current.bytes.extend(rest);
+            scan.follow_chain(volume)?;
+        }
+        scan.check_whole()?;
         Ok(scan)
     }
 
@@ -102,6 +114,10 @@ impl Scan {
                 Frame::Mark(mark) => self.proven = self.proven.max(mark.synced),
                 Frame::Link(to) if to.file == start.file => self.end.salt = to.salt,
                 Frame::Link(to) => {
+                    if (self.passed.iter()).any(|stretch| stretch.file.number == to.file) {
+                        let path = &self.current.file.path;
+                        return Err(Error::damaged(path, "it leads back to an earlier file"));
+                    }
                     let next = Stretch::read(volume, &mut self.others, to)?;
                     self.passed.push(std::mem::replace(&mut self.current, next));
                     self.end = to;
@@ -122,13 +138,12 @@ impl Scan {
         }
         self.proven = marks
             .iter()
-            .map(|mark| mark.synced)
+            .map(|(_, mark)| mark.synced)
             .fold(self.proven, Sequence::max);
         Ok(())
     }
 
-    /// Fails if the bad frame had been synced, and so is damage and not a torn write.
-    pub(super) fn check_whole(&self) -> Result<()> {
+    fn check_whole(&self) -> Result<()> {
         if self.end.sequence < self.proven {
             let position = self.end.position;
             let reason = format!("the synced write at byte {position} is unreadable");
@@ -154,13 +169,41 @@ impl Scan {
         let Some(first) = self.frames.drain(index..).next() else {
             return;
         };
-        self.end = first.start;
+        (self.end, self.is_cut) = (first.start, true);
         while self.passed.len() > first.stretch
             && let Some(earlier) = self.passed.pop()
         {
             let later = std::mem::replace(&mut self.current, earlier).file;
             self.others.insert(later.number, later);
         }
+    }
+
+    /// Whether part of a write lies behind the end.
+    pub(super) fn is_torn(&self) -> bool {
+        let rest = &self.current.bytes[self.current.index_of(&self.end)..];
+        // A recycled file that the chain has only just entered still starts with its old mark.
+        let is_unused = self.end.position == 0 && frame::decode_mark(self.store, 0, rest).is_some();
+        !frame::is_end(rest) && !is_unused
+    }
+
+    /// Marks the end, so that the next open does not report the same torn write.
+    pub(super) fn erase_torn_write(&mut self) -> Result<()> {
+        let (file, position) = (&mut self.current.file, self.end.position);
+        let len = file
+            .len
+            .saturating_sub(position)
+            .min(frame::END.len() as u64);
+        (file.write(&frame::END[..len as usize], position)).at(&file.path)
+    }
+
+    /// The files with frames of changes that nothing proves to be on disk.
+    pub(super) fn unproven_files(&self) -> Vec<PathBuf> {
+        if (self.frames.last()).is_none_or(|frame| frame.end <= self.proven) {
+            return Vec::new();
+        }
+        let stretches = self.passed.iter().chain([&self.current]).zip(self.ends());
+        let unproven = stretches.filter(|(_, end)| *end > self.proven);
+        (unproven.map(|(stretch, _)| stretch.file.path.to_path_buf())).collect()
     }
 
     /// After a failed sync, bytes can be in the page cache that no later sync would write out.

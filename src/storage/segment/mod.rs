@@ -8,6 +8,7 @@ mod blocks;
 mod cache;
 mod folder;
 mod index;
+mod survey;
 mod writer;
 
 use std::ops::Range;
@@ -19,6 +20,7 @@ use bytes::Bytes;
 pub(crate) use blocks::{Block, Blocks, Found};
 pub(crate) use cache::Caches;
 pub(crate) use folder::{Folder, remove_if_empty};
+pub(crate) use survey::Survey;
 pub(crate) use writer::{Extent, SegmentWriter, block_bytes, full_segment_bytes, span_millis};
 
 use super::layout::{self, LOG, SEGMENT_FILES};
@@ -27,7 +29,7 @@ use crate::env::sync::{AtomicBool, AtomicU64, Mutex, Ordering};
 use crate::env::{Access, File, Mapping};
 use crate::error::{At, Error, Result};
 use crate::format::checkpoint::{SegmentId, SegmentMeta};
-use crate::format::checksum;
+use crate::format::{PartitionId, StoreId, checksum};
 use cache::Slot;
 use index::Indexes;
 
@@ -62,16 +64,20 @@ pub(crate) struct Segment {
     retired: AtomicBool,
 }
 
+/// The bytes whose checksum is a segment's seed.
+pub(crate) fn identity(store: StoreId, partition: PartitionId, id: SegmentId) -> [[u8; 8]; 5] {
+    let (index, generation) = (partition.index.into(), id.generation.into());
+    [store.0, partition.topic.0, index, id.base, generation].map(u64::to_le_bytes)
+}
+
 impl Segment {
     /// Touches no file.
     pub(crate) fn new(folder: &Arc<Folder>, id: SegmentId) -> Arc<Self> {
-        let (store, partition) = (folder.volume.id, folder.partition);
-        let (index, generation) = (partition.index.into(), id.generation.into());
-        let identity = [store.0, partition.topic.0, index, id.base, generation];
+        let identity = identity(folder.volume.id, folder.partition, id);
         Arc::new(Self {
             folder: Arc::clone(folder),
             id,
-            seed: checksum(0, identity.map(u64::to_le_bytes).as_flattened()),
+            seed: checksum(0, identity.as_flattened()),
             file: Slot::default(),
             mapping: Slot::default(),
             indexes: Indexes::default(),
@@ -98,11 +104,28 @@ impl Segment {
 
     /// The error for these offsets being unreadable.
     pub(crate) fn corrupt(&self, offsets: Range<u64>) -> Error {
-        Error::Corrupt {
+        self.check_not_outdated().err().unwrap_or(Error::Corrupt {
             partition: self.folder.name.clone(),
             offsets,
             path: self.path(),
+        })
+    }
+
+    pub(crate) fn is_missing(&self) -> bool {
+        let opened = self.volume().disk().open(&self.path(), Access::Read);
+        opened.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+    }
+
+    /// In a read-only view, fails if the file is missing because the writer has moved on.
+    pub(crate) fn check_not_outdated(&self) -> Result<()> {
+        if let Some(has_dropped) = self.volume().has_dropped.get()
+            && self.is_missing()
+            && has_dropped(self.volume(), self.folder.partition, self.id)?
+        {
+            let partition = self.folder.name.clone();
+            return Err(Error::Outdated { partition });
         }
+        Ok(())
     }
 
     pub(crate) fn recorded_bytes(&self) -> u64 {

@@ -191,12 +191,8 @@ impl SegmentWriter {
         )
         .map_err(|error| Error::io(&segment.path(), error))?;
         blocks.push(NewBlock::new(meta.len, span));
-        meta.len += (self.unwritten.len() - before) as u64;
-        meta.end = span.end;
-        meta.records += u64::from(span.count);
-        meta.max_time = meta.max_time.max(span.max_time);
+        meta.add_block(span, (self.unwritten.len() - before) as u64, checksum);
         meta.appended.include(appended);
-        meta.digest = block::chain(meta.digest, checksum);
 
         if self.unwritten.len() >= WRITE_BYTES {
             self.write_out()?;

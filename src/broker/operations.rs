@@ -1,0 +1,153 @@
+//! Tools for operators: looking into a folder, checking it, repairing it and copying it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Broker;
+use crate::env::{Access, Env, RealEnv};
+use crate::error::{At, Error, Result};
+use crate::model::TopicPartition;
+use crate::storage::{
+    self, Backup, BlockDescription, Repair, SegmentDescription, Store, Verification,
+};
+
+impl Broker {
+    /// A view of a folder as of now, also of one that another process has open. It takes no lock,
+    /// and writes, creates and maps nothing. [`refresh`](Self::refresh) takes a newer view.
+    ///
+    /// Writes fail with [`ReadOnly`](Error::ReadOnly). A read fails with
+    /// [`Outdated`](Error::Outdated) if the writer has since deleted or compacted its segment.
+    ///
+    /// ```
+    /// # use logweir::{Broker, Record, TopicConfig, TopicPartition};
+    /// let writer = Broker::temporary()?;
+    /// writer.create_topic("log", TopicConfig::new(1))?;
+    /// let log = TopicPartition::new("log", 0);
+    ///
+    /// let mut view = Broker::open_read_only(writer.dir())?;
+    /// writer.producer().send(Record::new("log", "a"))?;
+    /// assert_eq!(view.offsets(&log)?, 0..0);
+    /// assert!(view.refresh()?);
+    /// assert_eq!(view.offsets(&log)?, 0..1);
+    /// # logweir::Result::Ok(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`NoStore`](Error::NoStore) if the folder holds no broker, and those of
+    /// [`open`](Self::open) other than `Locked`.
+    pub fn open_read_only(dir: impl AsRef<Path>) -> Result<Self> {
+        Self::open_read_only_in(&RealEnv::shared(), &absolute(dir)?)
+    }
+
+    pub(crate) fn open_read_only_in(env: &Arc<dyn Env>, dir: &Path) -> Result<Self> {
+        Self::over_view(Store::open_read_only(env, dir)?)
+    }
+
+    fn over_view(mut view: Store) -> Result<Self> {
+        loop {
+            match Self::over(view.clone()) {
+                Err(error @ Error::Outdated { .. }) => view = view.newer_view()?.ok_or(error)?,
+                result => return result,
+            }
+        }
+    }
+
+    /// Moves a read-only broker on to the folder as it is now, and returns whether that had
+    /// changed. It reads only what is new, so a follower can call it many times a second.
+    ///
+    /// Clones, and handles made earlier, keep their view. A broker that writes is always up to
+    /// date, and returns `false`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`open_read_only`](Self::open_read_only). The view then stays as it was.
+    pub fn refresh(&mut self) -> Result<bool> {
+        self.store.check_open()?;
+        if self.store.volume.access == Access::Read
+            && let Some(view) = self.store.newer_view()?
+        {
+            *self = Self::over_view(view)?;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// Reads all that a folder holds, and lists what is damaged. It changes nothing, and works
+    /// while another broker has the folder open.
+    ///
+    /// # Errors
+    ///
+    /// [`NoStore`](Error::NoStore), [`UnsupportedFormat`](Error::UnsupportedFormat) or
+    /// [`Io`](Error::Io). Damage is not an error: ask [`Verification::is_sound`].
+    pub fn verify(dir: impl AsRef<Path>) -> Result<Verification> {
+        storage::verify(&RealEnv::shared(), &absolute(dir)?)
+    }
+
+    /// Makes a damaged folder sound again, and says what was lost. A sound one is left as it is.
+    ///
+    /// It keeps every record and write that can be read, and first copies each file that it takes
+    /// out to `set-aside/`. Lost offsets become gaps, and are not given out again. If it is cut
+    /// short, run it again.
+    ///
+    /// # Errors
+    ///
+    /// [`Locked`](Error::Locked) if a broker has the folder open,
+    /// [`StorageFull`](Error::StorageFull), and those of [`verify`](Self::verify).
+    pub fn repair(dir: impl AsRef<Path>) -> Result<Repair> {
+        Self::repair_in(&RealEnv::shared(), &absolute(dir)?)
+    }
+
+    pub(crate) fn repair_in(env: &Arc<dyn Env>, dir: &Path) -> Result<Repair> {
+        storage::repair(env, dir)
+    }
+
+    /// Copies the broker to a new or empty folder, which then opens like any other. The copy is
+    /// verified and synced, and is one point of the broker's history: it holds at least every write
+    /// acknowledged before the call, or that a read-only broker shows. Writers carry on meanwhile.
+    ///
+    /// ```
+    /// # use logweir::{Broker, TopicConfig};
+    /// # let (broker, backups) = (Broker::temporary()?, tempfile::tempdir()?);
+    /// broker.create_topic("orders", TopicConfig::new(1))?;
+    /// let to = backups.path().join("monday");
+    /// broker.backup(&to)?;
+    /// assert_eq!(Broker::open(&to)?.topics()?, ["orders"]);
+    /// # Ok::<(), logweir::BoxError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](Error::InvalidState) if `to` is not empty, [`Corrupt`](Error::Corrupt) or
+    /// [`Damaged`](Error::Damaged) if the broker is, [`StorageFull`](Error::StorageFull) or
+    /// [`Io`](Error::Io). What has been copied by then does not open.
+    pub fn backup(&self, to: impl AsRef<Path>) -> Result<Backup> {
+        storage::backup(&self.store, &absolute(to)?)
+    }
+
+    /// A partition's segment files, oldest first. Its newest records may still be only in the
+    /// journal.
+    ///
+    /// # Errors
+    ///
+    /// As for [`offsets`](Self::offsets).
+    pub fn segments(&self, partition: &TopicPartition) -> Result<Vec<SegmentDescription>> {
+        Ok(storage::describe_segments(
+            &*self.store.partition(partition)?,
+        ))
+    }
+
+    /// The blocks of one of a partition's [`segments`](Self::segments), each checked.
+    ///
+    /// # Errors
+    ///
+    /// As for [`offsets`](Self::offsets), [`InvalidState`](Error::InvalidState) or
+    /// [`Outdated`](Error::Outdated) if the segment is gone, or [`Io`](Error::Io).
+    pub fn blocks(&self, segment: &SegmentDescription) -> Result<Vec<BlockDescription>> {
+        storage::describe_blocks(&*self.store.partition(&segment.partition)?, segment)
+    }
+}
+
+fn absolute(dir: impl AsRef<Path>) -> Result<PathBuf> {
+    std::path::absolute(&dir).at(dir.as_ref())
+}

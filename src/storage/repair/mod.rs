@@ -1,0 +1,125 @@
+//! Makes a damaged store sound again, with all that can still be read.
+//!
+//! [`salvage`] finds the journal's readable frames, [`history`] applies them across the holes, and
+//! [`mend`] gathers each partition's readable records. Nothing that the old checkpoint describes is
+//! changed before the new one is saved, and by then [`quarantine`] holds a copy of each file that
+//! the new one drops. So a repair that is cut short can be run again.
+
+mod history;
+mod mend;
+mod offsets;
+mod owner;
+mod quarantine;
+mod rewriter;
+mod salvage;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::inspection::{Damage, damaged_checkpoint_copies};
+use super::journal::JournalFile;
+use super::layout::Layout;
+use super::recovery::founding::{self, Origin};
+use super::recovery::{self, view};
+use super::volume::{Volume, if_present};
+use crate::env::{Access, Env};
+use crate::error::{Error, Result};
+use crate::format::checkpoint::Checkpoint;
+use crate::model::{Config, TopicPartition};
+use history::History;
+use mend::Mending;
+
+/// What [`Broker::repair`](crate::Broker::repair) found and did. All empty for a sound store.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Repair {
+    /// What was wrong.
+    pub damage: Vec<Damage>,
+    /// The offsets that now have no records. Readers pass over them, and none is given out again.
+    pub lost: Vec<Loss>,
+    /// How much of the journal was unreadable. Those writes, to any topic, group or queue, are lost.
+    pub lost_journal_bytes: u64,
+    /// Topics whose settings were lost, and that now keep everything. Check their names and
+    /// partition counts too.
+    pub rebuilt_topics: Vec<String>,
+    /// The folder that holds this report, and a copy of each file that was taken out of the store.
+    pub set_aside: Option<PathBuf>,
+}
+
+/// Offsets whose records a repair could not save.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Loss {
+    /// Whose offsets these are.
+    pub partition: TopicPartition,
+    /// The offsets.
+    pub offsets: Range<u64>,
+    /// `false` if they may never have had records: they are skipped in case a lost write used them.
+    pub certain: bool,
+}
+
+pub(crate) fn repair(env: &Arc<dyn Env>, dir: &Path) -> Result<Repair> {
+    let layout = Layout { root: dir.into() };
+    // Before the lock, whose file would be left in a folder that is not ours.
+    load(env, &layout)?;
+    let _lock = recovery::lock(env.disk(), &layout)?;
+    let checkpoint = load(env, &layout)?;
+    let volume = |id| {
+        let config = Config::default().mappings(false);
+        Volume::new(Arc::clone(env), layout.clone(), config, id, Access::Write)
+    };
+    let volume = volume(match &checkpoint {
+        Some(checkpoint) => checkpoint.store,
+        None => owner::find(&volume(founding::new_id(&**env)))?,
+    });
+
+    let mut report = Repair {
+        damage: damaged_checkpoint_copies(env.disk(), &layout),
+        ..Repair::default()
+    };
+    let history = History::read(&volume, checkpoint.as_ref(), &mut report)?;
+    let partitions = history.catalog.partitions();
+    let mendings = partitions.map(|partition| Mending::survey(partition, history.doubt(partition)));
+    let mendings = mendings.collect::<Result<Vec<_>>>()?;
+    (report.damage).extend(mendings.iter().flat_map(|mending| mending.damage.clone()));
+    if report.damage.is_empty() {
+        return Ok(report);
+    }
+
+    founding::create_folder(env.disk(), &layout.partitions())?;
+    let (mut topics, mut dropped) = (history.catalog.image().0, history.orphans.clone());
+    let images = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
+    for (image, mending) in images.zip(mendings) {
+        *image = mending.rewrite(&mut report.lost, &mut dropped)?;
+    }
+    let journal = JournalFile::open_all(&volume)?;
+    let origin = Origin {
+        checkpoint_number: checkpoint.map_or(1, |old| old.number.wrapping_add(1)),
+        file: (journal.keys().last()).map_or(0, |last| last.wrapping_add(1)),
+        sequence: salvage::unused_sequence(&volume, &journal)?,
+    };
+    let journal: Vec<_> = (journal.into_values().map(|file| file.path.to_path_buf())).collect();
+    let mut evidence = [dropped.as_slice(), &layout.checkpoints()].concat();
+    if history.is_salvaged {
+        evidence.extend_from_slice(&journal);
+    }
+    quarantine::set_aside(&volume, &evidence, &mut report)?;
+
+    founding::establish(&volume, origin, history.catalog.next_topic, topics)?;
+    volume.caches.clear();
+    for path in dropped.iter().chain(&journal) {
+        if_present(env.disk().remove_file(path), path)?;
+    }
+    Ok(report)
+}
+
+/// `None` if the folder holds a store, but no usable checkpoint.
+fn load(env: &Arc<dyn Env>, layout: &Layout) -> Result<Option<Checkpoint>> {
+    match view::load(env, layout) {
+        Err(Error::Damaged { .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
