@@ -4,6 +4,15 @@ mod support;
 
 mod assignors;
 #[cfg(feature = "testing")]
+mod cleaning_faults;
+mod cleaning_threads;
+#[cfg(feature = "testing")]
+mod cleaning_unasked;
+#[cfg(feature = "testing")]
+mod compaction;
+#[cfg(feature = "testing")]
+mod compression;
+#[cfg(feature = "testing")]
 mod disk_errors;
 #[cfg(feature = "testing")]
 mod fixture;
@@ -17,3 +26,5 @@ mod queue;
 mod read_only;
 #[cfg(feature = "testing")]
 mod reopening;
+#[cfg(feature = "testing")]
+mod retention;

@@ -10,3 +10,4 @@ pub mod kill;
 pub fn effort() -> u64 {
     std::env::var("LOGWEIR_EFFORT").map_or(1, |times| times.parse().unwrap())
 }
+pub mod log;
