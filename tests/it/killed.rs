@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use logweir::{Broker, Config, Durability, Error, Record, TopicConfig, TopicPartition};
 
+use crate::support::effort;
 use crate::support::history::{History, SETUP_STEPS, cramped};
 use crate::support::kill::{self, Child};
 
 const WRITERS: usize = 3;
+const KILLS_PER_FOLDER: usize = 8;
 
 /// The folder, the settings, and the step that each writer has reached.
 type Job = (PathBuf, Config, Vec<usize>);
@@ -42,10 +44,11 @@ fn kill_again_and_again(durability: Durability) {
     if let Some(job) = kill::job() {
         write_for_ever(job);
     }
-    for config in [
+    let configs = [
         cramped(durability),
         Config::default().durability(durability),
-    ] {
+    ];
+    for config in (0..effort()).flat_map(|_| &configs) {
         let dir = tempfile::tempdir().unwrap();
         let open = || Broker::open_with(&dir, config.clone()).unwrap();
         let mut histories: Vec<_> = (0..WRITERS as u64).map(History::new).collect();
@@ -53,9 +56,9 @@ fn kill_again_and_again(durability: Durability) {
             let broker = open();
             (0..SETUP_STEPS).for_each(|_| drop(history.step(&broker).unwrap()));
         }
-        for _ in 0..kill_rounds() {
+        for _ in 0..KILLS_PER_FOLDER {
             let mut acknowledged: Vec<_> = histories.iter().map(|history| history.steps).collect();
-            let job = (dir.path(), &config, &acknowledged);
+            let job = (dir.path(), config, &acknowledged);
             let mut child = Child::<Report>::start(&job);
             // The first report comes before the open, so some kills land in that.
             child.wait_for(1 + fastrand::usize(..60).saturating_sub(10));
@@ -70,10 +73,6 @@ fn kill_again_and_again(durability: Durability) {
         }
         assert!(histories.iter().any(|history| history.steps > SETUP_STEPS));
     }
-}
-
-fn kill_rounds() -> u64 {
-    8 * crate::support::effort()
 }
 
 #[test]
@@ -113,9 +112,6 @@ fn a_second_open_is_refused_and_changes_nothing_until_the_holder_is_killed() {
     if let Some(dir) = kill::job::<PathBuf>() {
         let broker = Broker::open(dir).unwrap();
         broker.producer().send(Record::new("t", "a")).unwrap();
-        // The broker's own threads must be at rest before the files are compared.
-        broker.flush().unwrap();
-        thread::sleep(Duration::from_millis(150));
         kill::report(&());
         kill::wait_to_be_killed();
     }
