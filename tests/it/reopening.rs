@@ -184,6 +184,11 @@ fn an_empty_newest_segment_and_an_empty_index_do_no_harm() {
     broker.reopen().unwrap();
     assert_holds(&broker, 3);
     append(&broker, 200);
+    broker.restart();
+    broker.clean().unwrap();
+    let logs = segment_files(broker.disk(), "t", "log").into_iter();
+    let bytes: u64 = logs.map(|path| broker.disk().file_len(path)).sum();
+    assert!((4000..6500).contains(&bytes), "{bytes} bytes are kept");
     let kept = broker.offsets(&partition()).unwrap();
     broker.assert_values("t", (kept.start..203).map(value));
 }
