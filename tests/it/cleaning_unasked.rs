@@ -11,7 +11,10 @@ const SECOND: Duration = Duration::from_secs(1);
 
 /// Commits about 100 KB in all.
 fn commit_often(broker: &TestBroker) {
-    let commit = Commit { offset: 1, metadata: "m".repeat(1000) };
+    let commit = Commit {
+        offset: 1,
+        metadata: "m".repeat(1000),
+    };
     for _ in 0..100 {
         let offsets = [(partition(), commit.clone())];
         broker.set_offsets("readers", offsets).unwrap();

@@ -14,6 +14,7 @@ mod compaction;
 mod compression;
 #[cfg(feature = "testing")]
 mod disk_errors;
+mod exactly_once;
 #[cfg(feature = "testing")]
 mod fixture;
 mod killed;
@@ -28,3 +29,5 @@ mod read_only;
 mod reopening;
 #[cfg(feature = "testing")]
 mod retention;
+#[cfg(feature = "testing")]
+mod transactions;
