@@ -1,0 +1,111 @@
+//! `peers compare`: logweir's speed divided by the best peer's, row by row, in one run.
+
+mod chart;
+mod rows;
+mod table;
+
+use std::{collections::BTreeMap, env, fs, path::Path, process::Command};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::peers::Peer;
+use rows::{ROWS, Row};
+
+const TURNS: usize = 3;
+
+/// After the first turn, only this many of the fastest peers go on.
+const CONTENDERS: usize = 2;
+
+/// One row's medians, by peer.
+pub struct Outcome {
+    row: &'static Row,
+    figures: BTreeMap<&'static str, f64>,
+}
+
+/// Runs the named rows. With none named it runs all, and rewrites the docs' table and charts.
+pub fn run(names: &[&str]) -> Result<()> {
+    let is_wanted = |row: &&Row| names.is_empty() || names.contains(&row.workload.name());
+    let outcomes = ROWS.iter().filter(is_wanted).map(measure);
+    let outcomes = outcomes.collect::<Result<Vec<_>>>()?;
+    ensure!(!outcomes.is_empty(), "no such row");
+    let table = table::render(&outcomes)?;
+    println!("{table}");
+    if names.is_empty() {
+        let docs = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs");
+        table::replace_in(&docs.join("performance.md"), &table)?;
+        fs::create_dir_all(docs.join("charts"))?;
+        chart::ratios(&docs.join("charts/ratios.svg"), &outcomes)?;
+        chart::peers(&docs.join("charts/peers.svg"), &outcomes)?;
+    }
+    Ok(())
+}
+
+/// Takes turns, so that a change in the machine's mood falls on all alike.
+fn measure(row: &'static Row) -> Result<Outcome> {
+    let mut runners: Vec<_> = Peer::all().filter(|peer| row.admits(peer)).collect();
+    let mut turns = BTreeMap::<_, Vec<f64>>::new();
+    for _ in 0..TURNS {
+        for peer in &runners {
+            turns.entry(peer.name).or_default().push(time(row, peer)?);
+        }
+        runners.sort_by(|a, b| {
+            row.speed(turns[b.name][0])
+                .total_cmp(&row.speed(turns[a.name][0]))
+        });
+        let mut rivals = 0;
+        runners.retain(|peer| {
+            rivals += usize::from(row.is_rival(peer.name));
+            !row.is_rival(peer.name) || rivals <= CONTENDERS
+        });
+    }
+    let median = |mut figures: Vec<f64>| {
+        figures.sort_by(f64::total_cmp);
+        figures[figures.len() / 2]
+    };
+    let figures = turns.into_iter().map(|(name, turns)| (name, median(turns)));
+    Ok(Outcome {
+        row,
+        figures: figures.collect(),
+    })
+}
+
+/// Gives each turn its own process: some peers keep global state and threads.
+fn time(row: &Row, peer: &Peer) -> Result<f64> {
+    let mut command = Command::new(env::current_exe()?);
+    let output = command.args([row.workload.name(), peer.name]).output()?;
+    ensure!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let (text, start) = (
+        String::from_utf8(output.stdout)?,
+        format!("{} {} ", row.figure, peer.name),
+    );
+    let line = text.lines().find(|line| line.starts_with(&start));
+    let line = line.with_context(|| format!("no figure for {start}"))?;
+    eprintln!("{line}");
+    Ok(line.split(' ').nth(2).context("no number")?.parse()?)
+}
+
+impl Outcome {
+    fn ours(&self) -> f64 {
+        self.figures["logweir"]
+    }
+
+    /// The fastest of the peers that `pick` accepts.
+    fn best(&self, pick: impl Fn(&str) -> bool) -> Option<(&'static str, f64)> {
+        let figures = self.figures.iter().map(|(&name, &figure)| (name, figure));
+        let picked = figures.filter(|(name, _)| pick(name));
+        picked.max_by(|a, b| self.row.speed(a.1).total_cmp(&self.row.speed(b.1)))
+    }
+
+    fn best_rival(&self) -> Result<(&'static str, f64)> {
+        self.best(|name| self.row.is_rival(name))
+            .context("no peer ran")
+    }
+
+    fn ratio(&self) -> Result<f64> {
+        Ok(self.row.speed(self.ours()) / self.row.speed(self.best_rival()?.1))
+    }
+}

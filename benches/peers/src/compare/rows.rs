@@ -1,0 +1,92 @@
+//! The rows of the comparison, and who counts as a rival in each.
+
+use crate::peers::Peer;
+use crate::workloads::Workload::{self, *};
+
+pub struct Row {
+    pub workload: Workload,
+    /// Which of the workload's figures counts.
+    pub figure: &'static str,
+    pub work: &'static str,
+    pub unit: Unit,
+    /// The ratio to the best peer that logweir aims for.
+    pub goal: f64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    PerSecond,
+    Microseconds,
+    Seconds,
+}
+
+const fn rate(workload: Workload, figure: &'static str, goal: f64, work: &'static str) -> Row {
+    let unit = Unit::PerSecond;
+    Row {
+        workload,
+        figure,
+        work,
+        unit,
+        goal,
+    }
+}
+
+#[rustfmt::skip]
+pub const ROWS: &[Row] = &[
+    rate(Durable1, "durable-1", 1.0, "1 thread, each record synced"),
+    rate(Durable16, "durable-16", 1.3, "16 threads, each record synced"),
+    rate(DurableBatch, "durable-batch", 1.5, "1,000 records a sync, 300 MB"),
+    rate(DurableFanout, "durable-fanout", 2.0, "256 records over 64 partitions a sync"),
+    rate(Jobs, "queue", 2.0, "4 pushers and 4 workers, each push and ack synced"),
+    rate(Buffered1, "buffered-1", 4.0, "a call per record, survives SIGKILL"),
+    rate(BufferedBatch, "buffered-batch", 2.0, "1,000 records a call, survives SIGKILL"),
+    rate(Scan, "read-with-open", 3.0, "open, then read 3 million, checksums verified"),
+    rate(Seek, "seek", 2.0, "one record at a random offset"),
+    rate(Pipeline, "pipeline", 3.0, "one producer to one consumer, survives SIGKILL"),
+    Row { unit: Unit::Microseconds, ..rate(Latency, "latency-p50", 1.0, "hand-over to a blocked consumer, median") },
+    Row { unit: Unit::Seconds, ..rate(Reopen, "reopen", 100.0, "open 1 GB after SIGKILL") },
+];
+
+impl Row {
+    /// More is faster.
+    pub fn speed(&self, figure: f64) -> f64 {
+        match self.unit {
+            Unit::PerSecond => figure,
+            Unit::Microseconds | Unit::Seconds => 1.0 / figure,
+        }
+    }
+
+    pub fn admits(&self, peer: &Peer) -> bool {
+        // `+lazy` peers keep writes in their own memory, which SIGKILL loses.
+        peer.runs(self.workload) && !peer.name.ends_with("+lazy")
+    }
+
+    /// A peer that writes into files zeroed before the timer starts; logweir starts from nothing.
+    pub fn has_head_start(&self, name: &str) -> bool {
+        let grows = Peer::named(&format!("{name}+grow"));
+        !is_limit(name) && grows.is_ok_and(|peer| peer.runs(self.workload))
+    }
+
+    pub fn is_rival(&self, name: &str) -> bool {
+        // These reopen without checking what they hold: shown, but not the yardstick.
+        let checks_nothing = self.workload == Reopen && ["commitlog", "rusqlite"].contains(&name);
+        !name.starts_with("logweir")
+            && !is_limit(name)
+            && !self.has_head_start(name)
+            && !checks_nothing
+    }
+
+    pub fn show(&self, figure: f64) -> String {
+        match self.unit {
+            Unit::PerSecond if figure >= 1e6 => format!("{:.2} M/s", figure / 1e6),
+            Unit::PerSecond => format!("{:.1} k/s", figure / 1e3),
+            Unit::Microseconds => format!("{figure:.1} µs"),
+            Unit::Seconds => format!("{:.1} ms", figure * 1e3),
+        }
+    }
+}
+
+/// Not a product, but what the machine can do with no framing, checksums or index.
+pub fn is_limit(name: &str) -> bool {
+    name.starts_with("raw") || name == "crossbeam-channel"
+}

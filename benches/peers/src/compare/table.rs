@@ -1,0 +1,48 @@
+//! The comparison as a Markdown table.
+
+use std::{fmt::Write, fs, path::Path};
+
+use anyhow::{Context, Result};
+
+use super::Outcome;
+use super::rows::is_limit;
+
+const START: &str = "<!-- comparison -->\n";
+const END: &str = "<!-- end of comparison -->";
+
+pub fn render(outcomes: &[Outcome]) -> Result<String> {
+    let mut table = String::from(
+        "| Row | Work | logweir | Best peer | Ratio | Goal | Raw limit | Also |\n\
+         |---|---|---|---|---|---|---|---|\n",
+    );
+    for outcome in outcomes {
+        let row = outcome.row;
+        let show = |(name, figure)| format!("{name} {}", row.show(figure));
+        let is_aside = |name: &str| name != "logweir" && !row.is_rival(name) && !is_limit(name);
+        let aside = outcome.figures.iter().filter(|(name, _)| is_aside(name));
+        let aside: Vec<_> = aside.map(|(&name, &figure)| show((name, figure))).collect();
+        writeln!(
+            table,
+            "| `{}` | {} | {} | {} | **{:.2}x** | {}x | {} | {} |",
+            row.workload.name(),
+            row.work,
+            row.show(outcome.ours()),
+            show(outcome.best_rival()?),
+            outcome.ratio()?,
+            row.goal,
+            outcome.best(is_limit).map(show).unwrap_or_default(),
+            aside.join(", "),
+        )?;
+    }
+    Ok(table)
+}
+
+pub fn replace_in(page: &Path, table: &str) -> Result<()> {
+    let text = fs::read_to_string(page)?;
+    let (before, rest) = text.split_once(START).context("the page has no table")?;
+    let (_, after) = rest.split_once(END).context("the table has no end")?;
+    Ok(fs::write(
+        page,
+        format!("{before}{START}{table}{END}{after}"),
+    )?)
+}
