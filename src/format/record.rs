@@ -26,7 +26,7 @@ impl<'a> Fields<'a> {
         self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + self.headers.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
         let headers = Some(self.headers).filter(|headers| !headers.is_empty());
         let flag = |part: Option<&[u8]>, flag| if part.is_some() { flag } else { 0 };

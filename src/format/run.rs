@@ -51,7 +51,7 @@ impl Run {
     }
 
     /// Adds a record to this run, whose bytes `out` ends with.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, out: &mut Vec<u8>, offset: u64, time: i64, fields: Fields<'_>) {
         let span = Span {
             offset,

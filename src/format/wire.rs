@@ -10,7 +10,7 @@ pub(crate) trait Put {
 }
 
 impl Put for Vec<u8> {
-    #[inline]
+    #[inline(always)]
     fn put_varint(&mut self, mut value: u64) {
         while value >= 0x80 {
             self.push(value as u8 | 0x80);
@@ -19,12 +19,12 @@ impl Put for Vec<u8> {
         self.push(value as u8);
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_signed(&mut self, value: i64) {
         self.put_varint(((value << 1) ^ (value >> 63)) as u64);
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_counted(&mut self, bytes: &[u8]) {
         self.put_varint(bytes.len() as u64);
         self.extend_from_slice(bytes);

@@ -1,8 +1,11 @@
 //! Records gathered for one frame, encoded before any lock is taken.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
+
+use foldhash::fast::FixedState;
 
 use super::journal::Urgency;
 use super::partition::Partition;
@@ -19,7 +22,7 @@ const KEPT_BYTES: usize = 2 << 20;
 const MAX_OFFSET: u64 = 1 << 62;
 
 thread_local! {
-    static SPARE: Cell<Option<Box<Buffers>>> = const { Cell::new(None) };
+    static SPARE: Cell<Option<Buffers>> = const { Cell::new(None) };
 }
 
 /// Records for any partitions, which [`Engine::accept`](super::Engine::accept) stores as one.
@@ -29,8 +32,7 @@ pub(crate) struct Batch {
     /// Raised to `Records` by a record for a user's topic.
     pub(super) urgency: Urgency,
     size_bytes: u64,
-    // Boxed, so that it moves to and from the thread's spare at no cost. `None` only in `drop`.
-    buffers: Option<Box<Buffers>>,
+    buffers: Buffers,
 }
 
 #[derive(Default)]
@@ -39,7 +41,7 @@ struct Buffers {
     /// The part that was used last, which is the one most often wanted next.
     last: usize,
     /// Filled only when there are several parts.
-    by_partition: foldhash::HashMap<PartitionId, usize>,
+    by_partition: HashMap<PartitionId, usize, FixedState>,
     /// For each listed record, its part and its offset from that part's base.
     order: Vec<(u32, u64)>,
     spare: Vec<Runs>,
@@ -117,7 +119,7 @@ impl Part {
 }
 
 impl Buffers {
-    #[inline]
+    #[inline(always)]
     fn part(&mut self, partition: &Arc<Partition>) -> &mut Part {
         let is_wanted = |part: &Part| Arc::ptr_eq(&part.partition, partition);
         if !self.parts.get(self.last).is_some_and(is_wanted) {
@@ -156,59 +158,64 @@ impl Batch {
             now,
             urgency: Urgency::Progress,
             size_bytes: 0,
-            buffers: SPARE.try_with(Cell::take).ok().flatten(),
+            buffers: SPARE
+                .try_with(Cell::take)
+                .ok()
+                .flatten()
+                .unwrap_or_default(),
         }
-    }
-
-    #[inline]
-    fn buffers(&mut self) -> &mut Buffers {
-        self.buffers.get_or_insert_default()
     }
 
     #[inline]
     pub(super) fn parts(&self) -> &[Part] {
-        self.buffers.as_ref().map_or(&[], |buffers| &buffers.parts)
+        &self.buffers.parts
     }
 
     #[inline]
     pub(super) fn parts_mut(&mut self) -> &mut [Part] {
-        &mut self.buffers().parts
+        &mut self.buffers.parts
     }
 
     /// Adds a user's record, which [`Self::ids`] will list. After an error nothing was added.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, partition: &Arc<Partition>, record: &Record<'_>) -> Result<()> {
         let time = record.timestamp.unwrap_or(self.now);
         let (key, value) = (record.key.as_deref(), record.value.as_deref());
-        if record.headers.is_empty() {
-            return self.push_fields(
-                partition,
-                time,
-                Fields {
-                    key,
-                    value,
-                    headers: &[],
-                },
-            );
+        let fields = Fields {
+            key,
+            value,
+            headers: &[],
+        };
+        match record.headers.is_empty() {
+            true => self.push_fields(partition, time, fields),
+            false => self.push_with_headers(partition, time, fields, record),
         }
-        let mut headers = mem::take(&mut self.buffers().headers);
+    }
+
+    fn push_with_headers(
+        &mut self,
+        partition: &Arc<Partition>,
+        time: i64,
+        fields: Fields<'_>,
+        record: &Record<'_>,
+    ) -> Result<()> {
+        let mut headers = mem::take(&mut self.buffers.headers);
         headers.clear();
         encode_headers(record, &mut headers);
         let pushed = self.push_fields(
             partition,
             time,
             Fields {
-                key,
-                value,
                 headers: &headers,
+                ..fields
             },
         );
-        self.buffers().headers = headers;
+        self.buffers.headers = headers;
         pushed
     }
 
     /// As [`Self::push`], for a record that is already in its stored form.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_fields(
         &mut self,
         partition: &Arc<Partition>,
@@ -217,7 +224,7 @@ impl Batch {
     ) -> Result<()> {
         let offset = self.add(partition, time, fields)?;
         self.urgency = Urgency::Records;
-        let buffers = self.buffers();
+        let buffers = &mut self.buffers;
         buffers.order.push((buffers.last as u32, offset));
         Ok(())
     }
@@ -251,7 +258,7 @@ impl Batch {
         }
         self.size_bytes = total;
 
-        let Part { runs, next, .. } = self.buffers().part(partition);
+        let Part { runs, next, .. } = self.buffers.part(partition);
         let full = partition.topic.run_bytes();
         let open_bytes = runs.bytes.len() - runs.open_start;
         if open_bytes >= full || (open_bytes > 0 && size >= full as u64) {
@@ -264,11 +271,7 @@ impl Batch {
 
     /// Makes the batch fail with `Conflict` unless the partition's accepted end is `end`.
     pub(crate) fn expect_end(&mut self, partition: &Arc<Partition>, end: u64) -> Result<()> {
-        let expected = self
-            .buffers()
-            .part(partition)
-            .expected_end
-            .get_or_insert(end);
+        let expected = self.buffers.part(partition).expected_end.get_or_insert(end);
         if *expected != end {
             let reason = format!(
                 "{} is already expected to end at {expected}",
@@ -286,7 +289,7 @@ impl Batch {
             let (size, limit) = (offset, MAX_OFFSET);
             return Err(Error::TooLarge { size, limit });
         }
-        let part = self.buffers().part(partition);
+        let part = self.buffers.part(partition);
         if !part.is_pinned && part.next == 0 {
             (part.is_pinned, part.base) = (true, offset);
         }
@@ -303,11 +306,7 @@ impl Batch {
     /// Once it has been accepted: where the users' records went, in the order of pushing.
     #[inline]
     pub(crate) fn ids(&self) -> impl ExactSizeIterator<Item = RecordId> {
-        let order = self
-            .buffers
-            .as_ref()
-            .map_or(&[][..], |buffers| &buffers.order);
-        let parts = self.parts();
+        let Buffers { parts, order, .. } = &self.buffers;
         order.iter().map(|&(part, offset)| {
             let part = &parts[part as usize];
             RecordId {
@@ -330,9 +329,7 @@ impl Batch {
 impl Drop for Batch {
     #[inline]
     fn drop(&mut self) {
-        let Some(mut buffers) = self.buffers.take() else {
-            return;
-        };
+        let buffers = &mut self.buffers;
         // In reverse, so that the next batch of the same shape finds buffers of the same sizes.
         while let Some(Part { mut runs, .. }) = buffers.parts.pop() {
             runs.bytes.clear();
@@ -351,7 +348,7 @@ impl Drop for Batch {
         if held <= KEPT_BYTES && !is_lopsided {
             // A thread that is ending has nowhere to keep them, and no need to.
             SPARE
-                .try_with(|spare| spare.set(Some(buffers)))
+                .try_with(|spare| spare.set(Some(mem::take(buffers))))
                 .unwrap_or(());
         }
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::mapping;
-use crate::env::{Access, Disk, File, FolderLock, Mapping, WritableMapping};
+use crate::env::{Access, Disk, File, FolderLock, Mapping};
 
 pub(super) struct RealDisk;
 
@@ -141,8 +141,9 @@ impl File for RealFile {
         mapping::read_only(&self.0, len).map(Some)
     }
 
-    fn map_writable(&self, len: u64) -> io::Result<Option<Box<dyn WritableMapping>>> {
-        mapping::writable(&self.0, len)
+    #[cfg(target_os = "linux")]
+    fn map_writable(&self, len: u64) -> io::Result<Option<Box<dyn crate::env::WritableMapping>>> {
+        super::writable_mapping::map(&self.0, len)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Memory mappings, and the care that keeps a bad disk from becoming a signal.
+//! Mappings for reading, and the care that keeps a bad disk from becoming a signal.
 //!
 //! Touching a mapped page that lies past the file's end, or that the disk cannot read, kills the
 //! process. So a mapping never passes the file's end, and on Linux its pages are loaded by a call
@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use memmap2::{Mmap, MmapMut, MmapOptions};
+use memmap2::{Mmap, MmapOptions};
 
-use crate::env::{Mapping, WritableMapping};
+use crate::env::Mapping;
 
 /// Pages are loaded in stretches of this size, each once.
 const STRETCH_BYTES: usize = 256 << 10;
@@ -32,36 +32,13 @@ pub(super) fn read_only(file: &File, len: u64) -> io::Result<Box<dyn Mapping>> {
     }))
 }
 
-pub(super) fn writable(file: &File, len: u64) -> io::Result<Option<Box<dyn WritableMapping>>> {
-    if !overwrites_in_place(file)? {
-        return Ok(None);
-    }
-    let options = options(file, len)?;
-    // SAFETY: only the journal's writer holds this mapping, it only stores to it, and nothing
-    // shortens a journal file. The folder lock keeps other brokers away.
-    let map = unsafe { options.map_mut(file) }?;
-    Ok(Some(Box::new(map)))
-}
-
-fn options(file: &File, len: u64) -> io::Result<MmapOptions> {
+pub(super) fn options(file: &File, len: u64) -> io::Result<MmapOptions> {
     if file.metadata()?.len() < len {
         return Err(ErrorKind::UnexpectedEof.into());
     }
     let mut options = MmapOptions::new();
     options.len(usize::try_from(len).map_err(io::Error::other)?);
     Ok(options)
-}
-
-#[cfg(target_os = "linux")]
-fn overwrites_in_place(file: &File) -> io::Result<bool> {
-    // Not XFS: after `cp --reflink`, its files are copied on write.
-    let kind = rustix::fs::fstatfs(file)?.f_type as u32;
-    Ok(kind == libc::EXT4_SUPER_MAGIC as u32 || kind == libc::TMPFS_MAGIC as u32)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn overwrites_in_place(_: &File) -> io::Result<bool> {
-    Ok(false)
 }
 
 struct Shared(Arc<Mmap>);
@@ -81,16 +58,21 @@ struct ReadOnly {
 impl ReadOnly {
     #[cfg(target_os = "linux")]
     fn load(&self, start: usize, len: usize) -> io::Result<()> {
-        match (self.map).advise_range(memmap2::Advice::PopulateRead, start, len) {
-            // Kernels before 5.14 lack the call, and load each page as it is touched.
-            Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
-            result => result,
-        }
+        unless_too_old((self.map).advise_range(memmap2::Advice::PopulateRead, start, len))
     }
 
     #[cfg(not(target_os = "linux"))]
     fn load(&self, _start: usize, _len: usize) -> io::Result<()> {
         Ok(())
+    }
+}
+
+/// Kernels before 5.14 cannot load pages on request, and load each as it is touched.
+#[cfg(target_os = "linux")]
+pub(super) fn unless_too_old(loaded: io::Result<()>) -> io::Result<()> {
+    match loaded {
+        Err(error) if error.kind() == ErrorKind::InvalidInput => Ok(()),
+        result => result,
     }
 }
 
@@ -112,14 +94,5 @@ impl Mapping for ReadOnly {
             }
         }
         Ok(self.bytes.slice(range))
-    }
-}
-
-impl WritableMapping for MmapMut {
-    fn write_at(&mut self, bytes: &[u8], position: u64) -> io::Result<()> {
-        let start = position as usize;
-        let target = self.get_mut(start..start + bytes.len());
-        target.ok_or(ErrorKind::WriteZero)?.copy_from_slice(bytes);
-        Ok(())
     }
 }

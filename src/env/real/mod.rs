@@ -4,6 +4,8 @@ mod disk;
 mod mapping;
 mod temporary;
 mod worker;
+#[cfg(target_os = "linux")]
+mod writable_mapping;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
