@@ -3,6 +3,7 @@
 mod partitioner;
 mod router;
 
+use std::borrow::Borrow;
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -53,7 +54,7 @@ impl Producer {
     /// [`Full`](crate::Error::Full) at the topic's ceiling, or
     /// [`StorageFull`](crate::Error::StorageFull).
     pub fn send(&self, record: Record<'_>) -> Result<RecordId> {
-        let mut batch = self.batch_of_one(&record)?;
+        let mut batch = self.batch_of([&record])?;
         self.store
             .wait(self.store.accept(&mut batch, Then::Wait)?)?;
         Ok(batch.first_id())
@@ -65,7 +66,7 @@ impl Producer {
     ///
     /// Those of [`send`](Self::send) that mean the record is not there.
     pub fn send_async(&self, record: Record<'_>) -> Result<Receipt<RecordId>> {
-        let mut batch = self.batch_of_one(&record)?;
+        let mut batch = self.batch_of([&record])?;
         let sequence = self.store.accept(&mut batch, Then::CarryOn)?;
         self.store.receipt(sequence, batch.first_id())
     }
@@ -77,7 +78,7 @@ impl Producer {
     /// Also [`Full`](crate::Error::Full) while the buffer of unwritten records is: await
     /// [`room`](Self::room), then try again.
     pub fn try_send(&self, record: &Record<'_>) -> Result<Receipt<RecordId>> {
-        let mut batch = self.batch_of_one(record)?;
+        let mut batch = self.batch_of([record])?;
         let sequence = self.store.try_accept(&mut batch)?;
         self.store.receipt(sequence, batch.first_id())
     }
@@ -122,25 +123,19 @@ impl Producer {
         self.store.receipt(sequence, batch.ids().collect())
     }
 
-    #[inline]
-    fn batch_of_one(&self, record: &Record<'_>) -> Result<Batch> {
-        let mut batch = self.store.batch();
-        Router::default().route(&self.store, self.partitioner.as_deref(), record, &mut batch)?;
-        Ok(batch)
-    }
-
-    #[inline]
-    fn batch_of<'a>(&self, records: impl IntoIterator<Item = Record<'a>>) -> Result<Batch> {
-        let (mut batch, mut router) = (self.store.batch(), Router::default());
-        for record in records {
-            router.route(
-                &self.store,
-                self.partitioner.as_deref(),
-                &record,
-                &mut batch,
-            )?;
-        }
-        Ok(batch)
+    #[inline(always)]
+    fn batch_of<'a>(
+        &self,
+        records: impl IntoIterator<Item = impl Borrow<Record<'a>>>,
+    ) -> Result<Batch> {
+        let (engine, partitioner) = (&**self.store, self.partitioner.as_deref());
+        let mut batch = engine.batch();
+        Router::with(|router| {
+            for record in records {
+                router.route(engine, partitioner, record.borrow(), &mut batch)?;
+            }
+            Ok(batch)
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Puts users' records into a batch, each in its partition.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::partitioner::{Partitioner, partition_of_key};
@@ -13,7 +14,21 @@ pub(crate) struct Router {
     topic: Option<Arc<Topic>>,
 }
 
+thread_local! {
+    static OWN: Cell<Router> = const { Cell::new(Router { topic: None }) };
+}
+
 impl Router {
+    /// Lends this thread's router, so that its sends to one topic need no look-up.
+    #[inline(always)]
+    pub(super) fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+        // A thread that is ending has none, and makes do with a new one.
+        let mut router = OWN.try_with(Cell::take).unwrap_or_default();
+        let result = work(&mut router);
+        OWN.try_with(|own| own.set(router)).unwrap_or(());
+        result
+    }
+
     /// After an error the batch is as it was.
     #[inline(always)]
     pub(crate) fn route(
@@ -24,7 +39,7 @@ impl Router {
         batch: &mut Batch,
     ) -> Result<()> {
         let topic = match &self.topic {
-            Some(topic) if topic.name() == record.topic() => topic,
+            Some(topic) if topic.is_current(engine, record.topic()) => topic,
             _ => self.topic.insert(writable_topic(engine, record.topic())?),
         };
         if topic.config.compact && record.key.is_none() {

@@ -77,11 +77,7 @@ impl Engine {
     fn offer(&self, batch: &mut Batch, then: Then) -> Result<Result<Sequence, Shortage>> {
         let mut ledger = self.ledger_for_writing()?;
         assign_offsets(batch)?;
-        if batch
-            .parts()
-            .iter()
-            .all(|part| part.runs().next().is_none())
-        {
+        if batch.parts().iter().all(Part::is_empty) {
             return Ok(Ok(ledger.journal.accepted()));
         }
         let outcome = self.store(&mut ledger, batch, then)?;
@@ -140,15 +136,15 @@ impl Engine {
             out.extend_from_slice(&steps);
         })?;
 
-        for stored in spills.into_iter().flat_map(Spill::finish) {
-            ledger.direct_bytes += stored.meta.len - stored.segment.recorded_bytes();
-            stored.segment.note_recorded(stored.meta.len);
-            ledger.refer_to(&stored.segment);
+        for spill in spills {
+            spill
+                .finish()
+                .iter()
+                .for_each(|stored| ledger.refer_to(stored));
         }
-        journaled().for_each(|part| self.append_to_tail(ledger, part, now));
-        parts
-            .iter()
-            .for_each(|part| self.publish_when_acknowledged(ledger, part));
+        for part in parts {
+            self.append_to_partition(ledger, part, now);
+        }
         Ok(Ok(sequence))
     }
 
@@ -186,21 +182,14 @@ impl Engine {
     }
 
     #[inline]
-    fn append_to_tail(&self, ledger: &mut Ledger, part: &Part, now: i64) {
-        for (run, bytes) in part.runs() {
-            let tail = part.partition.append(&run, bytes, now);
-            if tail.start / RIPE_TAIL_BYTES < tail.end / RIPE_TAIL_BYTES {
-                ledger.ripe.push(Arc::clone(&part.partition));
-            }
-        }
-    }
-
-    #[inline]
-    fn publish_when_acknowledged(&self, ledger: &mut Ledger, part: &Part) {
+    fn append_to_partition(&self, ledger: &mut Ledger, part: &Part, now: i64) {
         let partition = &part.partition;
-        if self.is_buffered() {
-            partition.publish(partition.accepted_end());
-        } else if !partition.awaits_sync.load(Ordering::Relaxed) {
+        // Spilled runs are in the segments by now, and so below the accepted end.
+        let tail = partition.append(part.runs(), now, self.is_buffered());
+        if tail.start / RIPE_TAIL_BYTES < tail.end / RIPE_TAIL_BYTES {
+            ledger.ripe.push(Arc::clone(partition));
+        }
+        if !self.is_buffered() && !partition.awaits_sync.load(Ordering::Relaxed) {
             partition.awaits_sync.store(true, Ordering::Relaxed);
             ledger.unpublished.push(Arc::clone(partition));
         }
@@ -264,7 +253,7 @@ fn check_ceilings(parts: &[Part]) -> Result<()> {
         let topic = &part.partition.topic;
         let added = added.entry(topic.id).or_insert(0);
         *added += part.size_bytes();
-        if topic.bytes.load(Ordering::Relaxed) + *added > topic.max_bytes() {
+        if topic.bytes.get() + *added > topic.max_bytes() {
             let (name, limit) = (&topic.name, topic.max_bytes());
             let what = format!("topic {name:?}, with its ceiling of {limit} bytes,");
             return Err(Error::Full { what });

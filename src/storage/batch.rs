@@ -22,7 +22,7 @@ const KEPT_BYTES: usize = 2 << 20;
 const MAX_OFFSET: u64 = 1 << 62;
 
 thread_local! {
-    static SPARE: Cell<Option<Buffers>> = const { Cell::new(None) };
+    static SPARE: Cell<Option<Box<Buffers>>> = const { Cell::new(None) };
 }
 
 /// Records for any partitions, which [`Engine::accept`](super::Engine::accept) stores as one.
@@ -32,19 +32,21 @@ pub(crate) struct Batch {
     /// Raised to `Records` by a record for a user's topic.
     pub(super) urgency: Urgency,
     size_bytes: u64,
-    buffers: Buffers,
+    /// Boxed, to move to and from the thread's spare at no cost. `None` until it is needed.
+    buffers: Option<Box<Buffers>>,
 }
 
 #[derive(Default)]
 struct Buffers {
+    /// The first `used` are this batch's. The rest are empty, and wait to be used again.
     parts: Vec<Part>,
+    used: usize,
     /// The part that was used last, which is the one most often wanted next.
     last: usize,
     /// Filled only when there are several parts.
     by_partition: HashMap<PartitionId, usize, FixedState>,
     /// For each listed record, its part and its offset from that part's base.
     order: Vec<(u32, u64)>,
-    spare: Vec<Runs>,
     headers: Vec<u8>,
 }
 
@@ -77,6 +79,25 @@ impl Runs {
 }
 
 impl Part {
+    fn new(partition: &Arc<Partition>) -> Self {
+        Self {
+            partition: Arc::clone(partition),
+            base: 0,
+            is_pinned: false,
+            expected_end: None,
+            next: 0,
+            runs: Runs::default(),
+        }
+    }
+
+    #[inline]
+    fn clear(&mut self) {
+        (self.is_pinned, self.expected_end, self.next) = (false, None, 0);
+        self.runs.bytes.clear();
+        self.runs.full.clear();
+        (self.runs.open, self.runs.open_start) = (Run::default(), 0);
+    }
+
     #[inline]
     pub(super) fn size_bytes(&self) -> u64 {
         self.runs.bytes.len() as u64
@@ -87,6 +108,11 @@ impl Part {
         self.partition.topic.config().compression
     }
 
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.next == 0 && !self.is_pinned
+    }
+
     /// At least as many as [`Self::runs`] gives.
     #[inline]
     pub(super) fn run_count(&self) -> u64 {
@@ -94,7 +120,7 @@ impl Part {
     }
 
     /// Its runs at their real offsets. If it ends with skipped offsets, the last run is empty.
-    #[inline]
+    #[inline(always)]
     pub(super) fn runs(&self) -> impl Iterator<Item = (Run, &[u8])> + Clone {
         let Runs {
             bytes, full, open, ..
@@ -121,33 +147,54 @@ impl Part {
 impl Buffers {
     #[inline(always)]
     fn part(&mut self, partition: &Arc<Partition>) -> &mut Part {
-        let is_wanted = |part: &Part| Arc::ptr_eq(&part.partition, partition);
-        if !self.parts.get(self.last).is_some_and(is_wanted) {
+        if !self.holds(self.last, partition) {
             self.last = self.find_or_add(partition);
         }
+        self.used = self.used.max(1);
         &mut self.parts[self.last]
     }
 
+    #[inline(always)]
+    fn holds(&self, index: usize, partition: &Arc<Partition>) -> bool {
+        (self.parts.get(index)).is_some_and(|part| Arc::ptr_eq(&part.partition, partition))
+    }
+
     fn find_or_add(&mut self, partition: &Arc<Partition>) -> usize {
-        let new = self.parts.len();
-        if let [first] = self.parts.as_slice() {
-            self.by_partition.insert(first.partition.id(), 0);
+        let new = self.used;
+        if new == 1 {
+            self.by_partition.insert(self.parts[0].partition.id(), 0);
         }
         let index = match new {
             0 => 0,
             _ => *self.by_partition.entry(partition.id()).or_insert(new),
         };
         if index == new {
-            self.parts.push(Part {
-                partition: Arc::clone(partition),
-                base: 0,
-                is_pinned: false,
-                expected_end: None,
-                next: 0,
-                runs: self.spare.pop().unwrap_or_default(),
-            });
+            self.used += 1;
+            if new == self.parts.len() {
+                self.parts.push(Part::new(partition));
+            } else if !self.holds(new, partition) {
+                self.parts[new].partition = Arc::clone(partition);
+            }
         }
         index
+    }
+
+    /// Empties them. Returns whether they are small enough to keep.
+    #[inline]
+    fn clear(&mut self) -> bool {
+        let mut held = self.headers.capacity() + size_of_val(self.order.as_slice());
+        for part in &mut self.parts[..self.used] {
+            held += size_of::<Part>() + part.runs.bytes.capacity();
+            part.clear();
+        }
+        // Keeping only the parts that were used also keeps only the memory that was counted.
+        self.parts.truncate(self.used);
+        if self.used > 1 {
+            self.by_partition.clear();
+        }
+        self.order.clear();
+        (self.used, self.last) = (0, 0);
+        held <= KEPT_BYTES
     }
 }
 
@@ -158,22 +205,29 @@ impl Batch {
             now,
             urgency: Urgency::Progress,
             size_bytes: 0,
-            buffers: SPARE
-                .try_with(Cell::take)
-                .ok()
-                .flatten()
-                .unwrap_or_default(),
+            buffers: SPARE.try_with(Cell::take).ok().flatten(),
+        }
+    }
+
+    #[inline(always)]
+    fn buffers(&mut self) -> &mut Buffers {
+        match &mut self.buffers {
+            Some(buffers) => buffers,
+            none => none.insert(Box::default()),
         }
     }
 
     #[inline]
     pub(super) fn parts(&self) -> &[Part] {
-        &self.buffers.parts
+        self.buffers
+            .as_ref()
+            .map_or(&[], |buffers| &buffers.parts[..buffers.used])
     }
 
     #[inline]
     pub(super) fn parts_mut(&mut self) -> &mut [Part] {
-        &mut self.buffers.parts
+        let buffers = self.buffers();
+        &mut buffers.parts[..buffers.used]
     }
 
     /// Adds a user's record, which [`Self::ids`] will list. After an error nothing was added.
@@ -199,7 +253,7 @@ impl Batch {
         fields: Fields<'_>,
         record: &Record<'_>,
     ) -> Result<()> {
-        let mut headers = mem::take(&mut self.buffers.headers);
+        let mut headers = mem::take(&mut self.buffers().headers);
         headers.clear();
         encode_headers(record, &mut headers);
         let pushed = self.push_fields(
@@ -210,7 +264,7 @@ impl Batch {
                 ..fields
             },
         );
-        self.buffers.headers = headers;
+        self.buffers().headers = headers;
         pushed
     }
 
@@ -224,7 +278,7 @@ impl Batch {
     ) -> Result<()> {
         let offset = self.add(partition, time, fields)?;
         self.urgency = Urgency::Records;
-        let buffers = &mut self.buffers;
+        let buffers = self.buffers();
         buffers.order.push((buffers.last as u32, offset));
         Ok(())
     }
@@ -258,7 +312,7 @@ impl Batch {
         }
         self.size_bytes = total;
 
-        let Part { runs, next, .. } = self.buffers.part(partition);
+        let Part { runs, next, .. } = self.buffers().part(partition);
         let full = partition.topic.run_bytes();
         let open_bytes = runs.bytes.len() - runs.open_start;
         if open_bytes >= full || (open_bytes > 0 && size >= full as u64) {
@@ -271,7 +325,11 @@ impl Batch {
 
     /// Makes the batch fail with `Conflict` unless the partition's accepted end is `end`.
     pub(crate) fn expect_end(&mut self, partition: &Arc<Partition>, end: u64) -> Result<()> {
-        let expected = self.buffers.part(partition).expected_end.get_or_insert(end);
+        let expected = self
+            .buffers()
+            .part(partition)
+            .expected_end
+            .get_or_insert(end);
         if *expected != end {
             let reason = format!(
                 "{} is already expected to end at {expected}",
@@ -289,7 +347,7 @@ impl Batch {
             let (size, limit) = (offset, MAX_OFFSET);
             return Err(Error::TooLarge { size, limit });
         }
-        let part = self.buffers.part(partition);
+        let part = self.buffers().part(partition);
         if !part.is_pinned && part.next == 0 {
             (part.is_pinned, part.base) = (true, offset);
         }
@@ -306,7 +364,11 @@ impl Batch {
     /// Once it has been accepted: where the users' records went, in the order of pushing.
     #[inline]
     pub(crate) fn ids(&self) -> impl ExactSizeIterator<Item = RecordId> {
-        let Buffers { parts, order, .. } = &self.buffers;
+        let order = self
+            .buffers
+            .as_ref()
+            .map_or(&[][..], |buffers| &buffers.order);
+        let parts = self.parts();
         order.iter().map(|&(part, offset)| {
             let part = &parts[part as usize];
             RecordId {
@@ -329,26 +391,12 @@ impl Batch {
 impl Drop for Batch {
     #[inline]
     fn drop(&mut self) {
-        let buffers = &mut self.buffers;
-        // In reverse, so that the next batch of the same shape finds buffers of the same sizes.
-        while let Some(Part { mut runs, .. }) = buffers.parts.pop() {
-            runs.bytes.clear();
-            runs.full.clear();
-            (runs.open, runs.open_start) = (Run::default(), 0);
-            buffers.spare.push(runs);
-        }
-        buffers.by_partition.clear();
-        buffers.order.clear();
-        let spare_bytes = |runs: &Runs| size_of::<Runs>() + runs.bytes.capacity();
-        let held =
-            buffers.spare.iter().map(spare_bytes).sum::<usize>() + buffers.headers.capacity();
-        // A lone record would pay for looking over many buffers at each send.
-        let is_lopsided =
-            buffers.spare.len() > 8 && self.size_bytes < 8 * buffers.spare.len() as u64;
-        if held <= KEPT_BYTES && !is_lopsided {
+        if let Some(mut buffers) = self.buffers.take()
+            && buffers.clear()
+        {
             // A thread that is ending has nowhere to keep them, and no need to.
             SPARE
-                .try_with(|spare| spare.set(Some(mem::take(buffers))))
+                .try_with(|spare| spare.set(Some(buffers)))
                 .unwrap_or(());
         }
     }

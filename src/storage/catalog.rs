@@ -132,6 +132,7 @@ impl Catalog {
             Step::Alter { topic, config } => {
                 let old = self.topic(*topic)?;
                 self.check_growth(config.partitions.checked_sub(old.config.partitions)?)?;
+                old.outdate();
                 self.insert(old.altered(&self.volume, config.clone()));
             }
             Step::Delete { topic } => {
@@ -139,6 +140,7 @@ impl Catalog {
                 self.by_name.remove(topic.name());
                 self.partition_count -= topic.partitions.len() as u64;
                 topic.state.mark_deleted();
+                topic.outdate();
                 for partition in &topic.partitions {
                     dropped.segments.extend(partition.clear());
                     dropped.folders.push(Arc::clone(&partition.folder));

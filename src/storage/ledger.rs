@@ -6,7 +6,7 @@ use std::task::Waker;
 use super::catalog::Dropped;
 use super::journal::Journal;
 use super::partition::Partition;
-use super::segment::Segment;
+use super::segment::{Segment, Stored};
 use crate::error::Error;
 use crate::format::Sequence;
 
@@ -71,7 +71,10 @@ impl Ledger {
         self.stalled.clone().map_or(Ok(()), Err)
     }
 
-    pub(super) fn refer_to(&mut self, segment: &Arc<Segment>) {
+    /// Notes that the last frame describes this segment.
+    pub(super) fn refer_to(&mut self, Stored { meta, segment }: &Stored) {
+        self.direct_bytes += meta.len.saturating_sub(segment.recorded_bytes());
+        segment.note_recorded(meta.len);
         let recent = self.referenced.iter().rev().take(64);
         if !recent.into_iter().any(|other| Arc::ptr_eq(other, segment)) {
             self.referenced.push(Arc::clone(segment));

@@ -121,6 +121,7 @@ impl Engine {
         }
         chores.is_finished = true;
         self.volume.caches.clear();
+        (self.catalog.read().partitions()).for_each(|partition| partition.close());
         self.ledger.lock().journal.close();
 
         let root = &self.volume.layout.root;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::engine::Engine;
 use super::partition::Partition;
 use super::segment::{block_bytes, span_millis};
 use super::volume::Volume;
@@ -18,6 +19,7 @@ pub(crate) struct Topic {
     pub config: TopicConfig,
     pub partitions: Vec<Arc<Partition>>,
     pub(super) state: Arc<TopicState>,
+    is_outdated: AtomicBool,
 }
 
 /// What a topic's partitions share, always up to date.
@@ -25,7 +27,7 @@ pub(super) struct TopicState {
     pub id: TopicId,
     pub name: Arc<str>,
     /// The size of all its partitions.
-    pub bytes: AtomicU64,
+    pub bytes: Size,
     config: Mutex<TopicConfig>,
     // What each send needs of the settings, readable without the lock.
     max_bytes: AtomicU64,
@@ -35,12 +37,39 @@ pub(super) struct TopicState {
     turns: AtomicU64,
 }
 
+/// A sum in two parts, since appends take turns and so can skip the cost of an atomic addition.
+#[derive(Default)]
+pub(super) struct Size {
+    appended: AtomicU64,
+    other: AtomicU64,
+}
+
+impl Size {
+    pub(super) fn get(&self) -> u64 {
+        // In this order, what has been taken away has always been added.
+        let other = self.other.load(Ordering::Acquire);
+        other.wrapping_add(self.appended.load(Ordering::Relaxed))
+    }
+
+    /// `growth` wraps around to mean less.
+    pub(super) fn add(&self, growth: u64) {
+        self.other.fetch_add(growth, Ordering::Release);
+    }
+
+    #[inline]
+    pub(super) fn add_appended(&self, growth: u64) {
+        let appended = self.appended.load(Ordering::Relaxed);
+        self.appended
+            .store(appended.wrapping_add(growth), Ordering::Relaxed);
+    }
+}
+
 impl Topic {
     pub(super) fn new(volume: &Arc<Volume>, id: TopicId, name: &str, config: TopicConfig) -> Self {
         let state = Arc::new(TopicState {
             id,
             name: name.into(),
-            bytes: AtomicU64::new(0),
+            bytes: Size::default(),
             config: Mutex::new(config.clone()),
             max_bytes: AtomicU64::new(0),
             run_bytes: AtomicU64::new(0),
@@ -77,7 +106,23 @@ impl Topic {
             config,
             partitions,
             state,
+            is_outdated: AtomicBool::new(false),
         }
+    }
+
+    /// Call when it is altered or deleted.
+    pub(super) fn outdate(&self) {
+        self.is_outdated.store(true, Ordering::Release);
+    }
+
+    /// Whether looking up `name` in `engine` would give this very value.
+    #[inline(always)]
+    pub(crate) fn is_current(&self, engine: &Engine, name: &str) -> bool {
+        let is_in_engine =
+            |first: &Arc<Partition>| Arc::ptr_eq(&first.folder.volume, &engine.volume);
+        !self.is_outdated.load(Ordering::Acquire)
+            && self.partitions.first().is_some_and(is_in_engine)
+            && self.name() == name
     }
 
     pub(crate) fn id(&self) -> TopicId {
@@ -96,7 +141,7 @@ impl Topic {
 
     /// The size of all its partitions.
     pub(crate) fn bytes(&self) -> u64 {
-        self.state.bytes.load(Ordering::Relaxed)
+        self.state.bytes.get()
     }
 
     #[inline]

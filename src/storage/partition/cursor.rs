@@ -134,6 +134,7 @@ impl Reading<'_> {
     fn read_tail_or_find_segment(&mut self) -> Result<Option<Stored>> {
         let partition = self.partition;
         partition.change(|contents| {
+            contents.check_open()?;
             self.check_range()?;
             let segments = &contents.segments;
             let first = segments.partition_point(|stored| stored.meta.end <= *self.offset);

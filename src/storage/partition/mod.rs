@@ -51,10 +51,20 @@ struct Contents {
     segment_bytes: u64,
     /// Whether the next block must start a new segment.
     sealed: bool,
+    is_closed: bool,
     tail: Tail,
 }
 
 impl Contents {
+    #[inline]
+    fn check_open(&self) -> Result<()> {
+        if self.is_closed {
+            Err(Error::Closed)
+        } else {
+            Ok(())
+        }
+    }
+
     #[inline]
     fn bytes(&self) -> u64 {
         self.segment_bytes + self.tail.run_bytes()
@@ -132,7 +142,7 @@ impl Partition {
     /// The next offset that readers will see.
     #[inline]
     pub(crate) fn end(&self) -> u64 {
-        self.acknowledged_end.load(Ordering::SeqCst)
+        self.acknowledged_end.load(Ordering::Acquire)
     }
 
     /// The offset that the next record will get.
@@ -176,14 +186,16 @@ impl Partition {
     pub(crate) fn watch(&self, offset: u64, watcher: Weak<dyn Watcher>) -> bool {
         self.end() <= offset && {
             self.watchers.add(watcher);
+            // The end moves under this lock: either we see it move, or its mover sees the watcher.
+            let _contents = self.contents.lock();
             self.end() <= offset
         }
     }
 
     /// Shows readers the records below `end`. [`Self::wake_readers`] must follow.
-    #[inline]
     pub(super) fn publish(&self, end: u64) {
-        self.acknowledged_end.fetch_max(end, Ordering::SeqCst);
+        let _contents = self.contents.lock();
+        self.acknowledged_end.store(end, Ordering::Release);
     }
 
     #[inline]
@@ -194,32 +206,53 @@ impl Partition {
     /// Changes the contents, and keeps the topic's size and the tails' memory in step.
     #[inline]
     fn change<T>(&self, change: impl FnOnce(&mut Contents) -> T) -> T {
+        self.change_counting(change, |growth| self.topic.bytes.add(growth))
+    }
+
+    #[inline(always)]
+    fn change_counting<T>(
+        &self,
+        change: impl FnOnce(&mut Contents) -> T,
+        count: impl FnOnce(u64),
+    ) -> T {
         let mut contents = self.contents.lock();
-        let before = [contents.bytes(), contents.tail.memory_bytes()];
+        let (bytes, memory) = (contents.bytes(), contents.tail.memory_bytes());
         let result = change(&mut contents);
-        let after = [contents.bytes(), contents.tail.memory_bytes()];
-        let totals = [&self.topic.bytes, &self.folder.volume.tail_bytes];
-        for ((total, before), after) in totals.into_iter().zip(before).zip(after) {
-            if after != before {
-                total.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
-            }
+        if contents.bytes() != bytes {
+            count(contents.bytes().wrapping_sub(bytes));
+        }
+        if contents.tail.memory_bytes() != memory {
+            let growth = contents.tail.memory_bytes().wrapping_sub(memory);
+            (self.folder.volume.tail_bytes).fetch_add(growth, Ordering::Relaxed);
         }
         result
     }
 
-    /// Adds a run that starts at or past the accepted end. Returns the tail's size before and
-    /// after it.
-    #[inline]
-    pub(super) fn append(&self, run: &Run, bytes: &[u8], now: i64) -> Range<u64> {
-        self.change(|contents| {
-            let before = contents.tail.run_bytes();
-            if !run.is_empty() {
-                contents.tail.limit_span(now, self.topic.span_millis());
-                contents.tail.push(run, bytes, now, self.topic.run_bytes());
+    /// Adds the runs that it lacks, and may [publish](Self::publish) them at once. Returns the
+    /// tail's size before and after. Only one thread at a time appends, to any partition.
+    #[inline(always)]
+    pub(super) fn append<'r>(
+        &self,
+        runs: impl IntoIterator<Item = (Run, &'r [u8])>,
+        now: i64,
+        publish: bool,
+    ) -> Range<u64> {
+        let append = |Contents { tail, .. }: &mut Contents| {
+            let (before, mut end) = (tail.run_bytes(), self.accepted_end());
+            for (run, bytes) in runs {
+                if run.span.offset >= end && !run.is_empty() {
+                    tail.limit_span(now, self.topic.span_millis());
+                    tail.push(&run, bytes, now, self.topic.run_bytes());
+                }
+                end = end.max(run.span.end);
             }
-            self.accepted_end.store(run.span.end, Ordering::Release);
-            before..contents.tail.run_bytes()
-        })
+            self.accepted_end.store(end, Ordering::Release);
+            if publish {
+                self.acknowledged_end.store(end, Ordering::Release);
+            }
+            before..tail.run_bytes()
+        };
+        self.change_counting(append, |growth| self.topic.bytes.add_appended(growth))
     }
 
     /// The segment with this description's id as the partition has it, or else as an empty one.
@@ -276,6 +309,16 @@ impl Partition {
     pub(super) fn clear(&self) -> Vec<Stored> {
         let _writing = self.writing.lock();
         self.change(|contents| retire(std::mem::take(contents).segments))
+    }
+
+    /// Frees its memory, which a handle that outlives the broker would keep. Reads fail from now on.
+    pub(super) fn close(&self) {
+        self.change(|contents| {
+            *contents = Contents {
+                is_closed: true,
+                ..Contents::default()
+            }
+        });
     }
 
     /// The partition as a checkpoint records it. `unrecorded` gains the segments that the last

@@ -27,6 +27,7 @@ impl Partition {
         'search: loop {
             self.check_exists()?;
             let (search, segments, chunks) = self.change(|contents| {
+                contents.check_open()?;
                 contents.tail.seal();
                 let search = Search {
                     time,
@@ -38,8 +39,8 @@ impl Partition {
                     (contents.tail.chunks_from(0)).filter(|chunk| search.may_find(&chunk.run.span));
                 let (segments, chunks): (Vec<_>, Vec<_>) =
                     (segments.cloned().collect(), chunks.cloned().collect());
-                (search, segments, chunks)
-            });
+                Result::<_>::Ok((search, segments, chunks))
+            })?;
             for stored in &segments {
                 match search.in_segment(stored) {
                     _ if stored.segment.is_retired() => continue 'search,

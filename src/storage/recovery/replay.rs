@@ -104,7 +104,7 @@ pub(in crate::storage) fn apply(
         Change::Append(id, run, bytes) => {
             let partition = catalog.partition(*id)?;
             (run.span.offset >= partition.accepted_end())
-                .then(|| drop(partition.append(run, bytes, now)))
+                .then(|| drop(partition.append([(*run, *bytes)], now, true)))
         }
         Change::Step(step) => catalog.apply(step, dropped),
     }
@@ -114,9 +114,8 @@ pub(in crate::storage) fn apply(
 pub(in crate::storage) fn complete(catalog: &Catalog, change: &Change<'_>, now: i64) {
     if let Change::Append(id, run, bytes) = change
         && let Some(partition) = catalog.partition(*id)
-        && run.span.offset >= partition.accepted_end()
     {
-        partition.append(run, bytes, now);
+        partition.append([(*run, *bytes)], now, true);
     }
 }
 
