@@ -4,6 +4,7 @@
 //! manual clock. All `unsafe` code is here.
 
 mod disk;
+mod prefetch;
 mod real;
 #[cfg(feature = "testing")]
 pub(crate) mod sim;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use disk::{Access, Disk, File, FolderLock, Mapping, WritableMapping};
+pub(crate) use prefetch::prefetch;
 pub(crate) use real::{RealEnv, TemporaryFolder};
 
 /// Everything that the broker needs from outside.

@@ -66,7 +66,7 @@ impl<'a> Reader<'a> {
         self.array().map(i64::from_le_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn varint(&mut self) -> Option<u64> {
         let mut byte = self.byte()?;
         let (mut value, mut shift) = (u64::from(byte), 0);
@@ -79,13 +79,13 @@ impl<'a> Reader<'a> {
         Some(value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn signed(&mut self) -> Option<i64> {
         let value = self.varint()?;
         Some((value >> 1) as i64 ^ -((value & 1) as i64))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn counted(&mut self) -> Option<&'a [u8]> {
         let len = self.varint()?;
         self.bytes(len)

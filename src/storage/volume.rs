@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::layout::Layout;
-use super::segment::Caches;
+use super::segment::{Caches, ReadAhead};
 use crate::env::sync::{AtomicU64, Mutex, Ordering};
 use crate::env::{Access, Disk, Env};
 use crate::error::{At, Error, Result};
@@ -22,6 +22,7 @@ pub(crate) struct Volume {
     /// `Read` for a broker that must change nothing, and otherwise `Write`.
     pub access: Access,
     pub caches: Caches,
+    pub read_ahead: ReadAhead,
     /// Partition folders made since their parent was last synced.
     pub new_folders: SyncDebt,
     /// The memory that all tails take together.
@@ -44,6 +45,7 @@ impl Volume {
     ) -> Arc<Self> {
         Arc::new(Self {
             caches: Caches::new(&config),
+            read_ahead: ReadAhead::default(),
             new_folders: SyncDebt::default(),
             tail_bytes: AtomicU64::new(0),
             has_dropped: OnceLock::new(),

@@ -55,22 +55,28 @@ impl Engine {
     }
 
     pub(super) fn start_workers(self: &Arc<Self>) -> Result<()> {
-        self.start("sync", |workers| &workers.sync, Self::flush)?;
-        self.start("growth", |workers| &workers.growth, Self::grow_ahead)?;
-        self.start("chores", |workers| &workers.chores, Self::do_chores)
+        self.start("sync", |engine| &engine.workers.sync, Self::flush)?;
+        self.start(
+            "read-ahead",
+            |engine| &engine.volume.read_ahead.duty,
+            |engine| {
+                engine.volume.read_ahead.load();
+                Ok(())
+            },
+        )?;
+        self.start("growth", |engine| &engine.workers.growth, Self::grow_ahead)?;
+        self.start("chores", |engine| &engine.workers.chores, Self::do_chores)
     }
 
     fn start(
         self: &Arc<Self>,
         name: &'static str,
-        duty: fn(&Workers) -> &Duty,
+        duty: fn(&Self) -> &Duty,
         round: fn(&Self) -> Result<()>,
     ) -> Result<()> {
         let engine = Arc::clone(self);
         let task = move || {
-            duty(&engine.workers)
-                .requested
-                .store(false, Ordering::SeqCst);
+            duty(&engine).requested.store(false, Ordering::SeqCst);
             if let Err(error) = round(&engine) {
                 // The work stays undone, so the first caller who needs it does it and is told.
                 tracing::warn!(worker = name, %error, "background work failed");
@@ -78,7 +84,7 @@ impl Engine {
             None
         };
         let worker = self.spawn(name, Box::new(task))?;
-        duty(&self.workers).worker.get_or_init(|| worker);
+        duty(self).worker.get_or_init(|| worker);
         Ok(())
     }
 

@@ -12,9 +12,12 @@ use std::ops::Range;
 use memmap2::{Advice, MmapMut, UncheckedAdvice};
 
 use super::mapping::{options, unless_too_old};
-use crate::env::WritableMapping;
+use crate::env::{WritableMapping, prefetch};
 
 const STRETCH_BYTES: usize = 256 << 10;
+
+/// A lock waits for the stores before it, so the lines that they go to are fetched this far ahead.
+const PREFETCH_BYTES: usize = 512;
 
 pub(super) fn map(file: &File, len: u64) -> io::Result<Option<Box<dyn WritableMapping>>> {
     // These overwrite in place. Not XFS: after `cp --reflink`, its files are copied on write.
@@ -64,6 +67,12 @@ impl WritableMapping for Stretched {
         if wanted.start < self.open.start || wanted.end > self.open.end {
             self.open(&wanted)?;
         }
+        let ahead = wanted.end + PREFETCH_BYTES;
+        prefetch(
+            self.map
+                .get(ahead..ahead + bytes.len().min(PREFETCH_BYTES))
+                .unwrap_or_default(),
+        );
         self.map[wanted].copy_from_slice(bytes);
         Ok(())
     }

@@ -14,7 +14,7 @@ use crate::storage::volume::{Volume, if_present, names_in};
 
 /// The page cache keeps a file in pieces as large as the writes that made it, and a sync writes
 /// whole pieces. So a file is filled in steps that suit the writes to come.
-pub(crate) const FILL_STEP_BYTES: std::ops::RangeInclusive<u64> = 4 << 10..=64 << 10;
+pub(crate) const FILL_STEP_BYTES: std::ops::RangeInclusive<u64> = 4 << 10..=16 << 10;
 
 /// What a sync needs of a journal file, without the ledger's lock.
 #[derive(Clone)]

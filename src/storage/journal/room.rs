@@ -4,6 +4,7 @@ use super::Journal;
 use super::file::{FILL_STEP_BYTES, JournalFile};
 use crate::format::Sequence;
 use crate::format::frame::{LINK_BYTES, MARK_BYTES};
+use crate::model::Durability;
 
 const FIRST_FILE_BYTES: u64 = 128 << 10;
 
@@ -98,7 +99,10 @@ impl Journal {
             len: usual
                 .max(needed)
                 .next_multiple_of(least.min(self.limit_bytes / 64)),
-            step: self.last_sync_bytes.next_power_of_two().clamp(least, most),
+            step: match self.volume.config.durability {
+                Durability::Synced => self.last_sync_bytes.next_power_of_two().clamp(least, most),
+                Durability::Buffered => most,
+            },
         }
     }
 

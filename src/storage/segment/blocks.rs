@@ -7,12 +7,15 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::Stored;
+use crate::env::prefetch;
 use crate::error::{Error, Result};
 use crate::format::block::{HEADER_BYTES, Header, MAGIC};
 use crate::model::Compression;
 
 /// How much to read at a time when going through a whole segment.
 const SCAN_BYTES: u64 = 256 << 10;
+
+const PREFETCH_BYTES: usize = 4 << 10;
 
 pub(crate) enum Found {
     Block(Block),
@@ -94,6 +97,7 @@ impl<'a> Blocks<'a> {
         let corrupt = || segment.corrupt(header.span.offset..header.span.end);
         let start = block.position + HEADER_BYTES as u64;
         let within = self.load(start, header.body_bytes.into())?;
+        self.prefetch_block_at(within.end + PREFETCH_BYTES);
         let body = self.window.slice(within);
         if !header.matches(&body) {
             return Err(corrupt());
@@ -108,6 +112,13 @@ impl<'a> Blocks<'a> {
             }
             Err(_) => Err(corrupt()),
         }
+    }
+
+    /// The processor does not look past a page by itself, and a block is about one page.
+    #[inline]
+    fn prefetch_block_at(&self, index: usize) {
+        let ahead = self.window.get(index..).unwrap_or_default();
+        prefetch(&ahead[..ahead.len().min(PREFETCH_BYTES)]);
     }
 
     #[inline]
@@ -163,6 +174,8 @@ impl<'a> Blocks<'a> {
                 false => segment.copy(range)?,
             };
             self.window_start = start;
+            self.prefetch_block_at(0);
+            self.prefetch_block_at(PREFETCH_BYTES);
         }
         let from = (start - self.window_start) as usize;
         Ok(from..self.window.len().min(from + len as usize))

@@ -140,7 +140,7 @@ impl Stored {
             unsaved.first().map_or(u64::MAX, |block| block.position)
         };
         let index = self.index(Kind::Offset, indexed_bytes.min(self.meta.len))?;
-        let after = (index.landmarks).partition_point(|landmark| landmark.key <= offset as i64);
+        let after = count_up_to(&index.landmarks, offset as i64);
         Ok(match index.landmarks[..after].last() {
             Some(landmark) => Blocks::from(self, landmark.position, landmark.key as u64),
             None => Blocks::all(self),
@@ -199,6 +199,27 @@ impl Stored {
         loading.index.landmarks.shrink_to_fit();
         Ok(loading.index)
     }
+}
+
+/// How many landmarks have a key of at most `key`.
+///
+/// Offsets are mostly spread evenly, so a guess spares a binary search its cache misses.
+#[inline]
+fn count_up_to(landmarks: &[Landmark], key: i64) -> usize {
+    const MARGIN: usize = 8;
+    let is_up_to = |landmark: &Landmark| landmark.key <= key;
+    if let [first, .., last] = landmarks {
+        let share =
+            key.saturating_sub(first.key) as f64 / last.key.saturating_sub(first.key) as f64;
+        let start = ((share.min(1.0) * landmarks.len() as f64) as usize).saturating_sub(MARGIN);
+        if let Some(near @ [low, .., high]) = landmarks.get(start..start + 2 * MARGIN)
+            && is_up_to(low)
+            && !is_up_to(high)
+        {
+            return start + near.partition_point(is_up_to);
+        }
+    }
+    landmarks.partition_point(is_up_to)
 }
 
 #[derive(Default)]

@@ -8,6 +8,7 @@ mod blocks;
 mod cache;
 mod folder;
 mod index;
+mod read_ahead;
 mod survey;
 mod writer;
 
@@ -20,6 +21,7 @@ use bytes::Bytes;
 pub(crate) use blocks::{Block, Blocks, Found};
 pub(crate) use cache::Caches;
 pub(crate) use folder::{Folder, remove_if_empty};
+pub(crate) use read_ahead::ReadAhead;
 pub(crate) use survey::Survey;
 pub(crate) use writer::{Extent, SegmentWriter, block_bytes, full_segment_bytes, span_millis};
 
@@ -196,6 +198,9 @@ impl Segment {
         let len = range.end - range.start;
         if let Some(mapping) = self.mapping_through(range.start + needed, len)? {
             let end = range.end.min(mapping.len());
+            if len >= LARGE_READ_BYTES {
+                self.volume().read_ahead.follow(&mapping, range.start..end);
+            }
             return mapping.bytes(range.start..end).map_err(failed);
         }
         self.copy(range)
