@@ -31,6 +31,7 @@ pub use waking::WakeupHandle;
 use crate::env::sync::Mutex;
 use crate::error::Result;
 use crate::format::Sequence;
+use crate::group::assignor::CooperativeStickyAssignor;
 use crate::group::{Groups, Membership, Subscription};
 use crate::model::TopicPartition;
 use crate::storage::Store;
@@ -70,6 +71,8 @@ pub struct Consumer {
     unannounced: Option<Vec<TopicPartition>>,
     /// A commit that it starts from, which must be acknowledged before it reads.
     awaited: Option<Sequence>,
+    /// Its last poll found several messages, so more are likely to follow at once.
+    is_busy: bool,
     next_auto_commit: Duration,
     /// When messages that are held back for `fetch_min_bytes` fall due.
     held_back_until: Option<Duration>,
@@ -91,8 +94,12 @@ enum Source {
 }
 
 impl Consumer {
-    pub(crate) fn new(groups: Groups, config: ConsumerConfig) -> Result<Self> {
+    pub(crate) fn new(groups: Groups, mut config: ConsumerConfig) -> Result<Self> {
         config.check()?;
+        if config.group.is_none() {
+            // An eager assignor would cost it its positions, which no commit could bring back.
+            config = config.assignor(CooperativeStickyAssignor);
+        }
         let now = groups.store.env().monotonic();
         let membership =
             Membership::new(groups, config.group.as_deref(), config.max_poll_interval)?;
@@ -103,6 +110,7 @@ impl Consumer {
             is_settled: false,
             unannounced: None,
             awaited: None,
+            is_busy: false,
             next_auto_commit: now.saturating_add(config.auto_commit.unwrap_or_default()),
             held_back_until: None,
             in_flight: InFlight::default(),

@@ -1,6 +1,7 @@
 //! Polling. Blocking calls, futures and streams all repeat one attempt that never waits.
 
 use std::future::poll_fn;
+use std::mem;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -90,6 +91,7 @@ impl Consumer {
             }
             let outcome = match self.attempt(request).inspect_err(|_| self.signal_work())? {
                 Attempt::Messages(messages) => {
+                    self.is_busy = messages.len() > 1;
                     self.signal_work();
                     return Ok(Some(messages));
                 }
@@ -99,7 +101,10 @@ impl Consumer {
                     let (waker, deadline) = wait.get_or_insert_with(|| {
                         (sync::thread_waker(), Instant::now().checked_add(timeout))
                     });
-                    if self.start_waiting(waker) {
+                    // Waking a sleeper costs the producer a system call, worth many sends.
+                    if mem::take(&mut self.is_busy) {
+                        sync::linger();
+                    } else if self.start_waiting(waker) {
                         sync::park(*deadline);
                     }
                     is_last = deadline.is_some_and(|deadline| deadline <= Instant::now());

@@ -109,12 +109,6 @@ impl Consumer {
         self.let_go()
     }
 
-    /// Puts it out of its group, as if it had overstayed its poll interval. It learns at its next poll.
-    #[cfg(feature = "testing")]
-    pub(crate) fn expire(&self) {
-        self.membership.leave();
-    }
-
     fn let_go(&mut self) -> Result<()> {
         let mut outcome = Ok(());
         if matches!(self.source, Source::Subscribed(_)) {
@@ -176,6 +170,13 @@ impl Consumer {
     }
 
     fn covered_topics(&self, subscription: &Subscription) -> Vec<Arc<Topic>> {
+        if let Subscription::Topics(names) = subscription {
+            // One that has been deleted stays subscribed, in case it comes back.
+            return names
+                .iter()
+                .filter_map(|name| self.store().topic(name).ok())
+                .collect();
+        }
         let mut topics = self.store().all_topics();
         topics.retain(|topic| subscription.covers(topic.name()));
         topics

@@ -65,3 +65,11 @@ pub(crate) fn spawn<T: Send + 'static>(
         .name(format!("logweir-{name}"))
         .spawn(work)
 }
+
+/// Lets other threads run for about as long as being woken from [`park`] would take.
+pub(crate) fn linger() {
+    let until = Instant::now() + Duration::from_micros(20);
+    while Instant::now() < until {
+        thread::yield_now();
+    }
+}

@@ -129,6 +129,13 @@ impl Membership {
                 self.groups.rows(state)?;
             }
             self.catch_up(state);
+            // By polling, this member may have become the one to take a late one's place.
+            if state
+                .coordinator(&self.key)
+                .is_some_and(Coordinator::has_late_member)
+            {
+                self.expire(state);
+            }
             let Some(group) = state.groups.get_mut(&self.key) else {
                 return Ok((Step::Rejoin, Vec::new()));
             };
@@ -235,16 +242,13 @@ impl Membership {
         Ok(partitions.into_iter().map(grant).collect())
     }
 
-    /// Shows the coordinator any change of topics, and whether a late member can now be replaced.
+    /// Shows the coordinator any change of topics.
     fn catch_up(&self, state: &mut State) {
         let topics = self.groups.topics(state);
-        if let Some(group) = state.groups.get_mut(&self.key) {
-            if !Arc::ptr_eq(&group.topics, &topics) {
-                group.observe(topics);
-            }
-            if group.coordinator.has_late_member() {
-                self.expire(state);
-            }
+        if let Some(group) = state.groups.get_mut(&self.key)
+            && !Arc::ptr_eq(&group.topics, &topics)
+        {
+            group.observe(topics);
         }
     }
 

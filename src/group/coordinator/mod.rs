@@ -161,8 +161,13 @@ impl Coordinator {
                 member.lose(deleted);
             }
         }
+        let mut wishes = Vec::from_iter(self.members.values().map(|m| &m.terms.subscription));
+        wishes.dedup();
         // A topic that is still held stays known, so that its deletion is noticed.
-        let in_use = |name| self.members.values().any(|member| member.uses(name));
+        let in_use = |name: &str| match self.topics.contains_key(name) {
+            true => self.members.values().any(|member| member.uses(name)),
+            false => wishes.iter().any(|subscription| subscription.covers(name)),
+        };
         let used = all.into_iter().filter(|&(name, _)| in_use(name));
         let topics: BTreeMap<_, _> = used.map(|(name, shape)| (name.to_owned(), shape)).collect();
         let former = mem::replace(&mut self.topics, topics);
