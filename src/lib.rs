@@ -72,6 +72,12 @@ pub use transaction::Transaction;
 /// The examples in the manual are tests too.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../docs/consumers.md")]
+    mod consumers {}
+
+    #[doc = include_str!("../docs/from-kafka.md")]
+    mod from_kafka {}
+
     #[cfg(feature = "testing")]
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}

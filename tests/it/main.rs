@@ -13,6 +13,8 @@ mod compaction;
 #[cfg(feature = "testing")]
 mod compression;
 #[cfg(feature = "testing")]
+mod consumer;
+#[cfg(feature = "testing")]
 mod disk_errors;
 mod exactly_once;
 #[cfg(feature = "testing")]
