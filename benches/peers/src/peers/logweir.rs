@@ -1,14 +1,20 @@
 //! logweir, at its default settings but for the durability.
 //! `logweir+async` sends one record at a time with `send_async`, and waits only at the end.
 
-use std::{ops::Range, sync::Mutex, time::Duration};
+use std::{
+    cell::Cell,
+    ops::Range,
+    sync::{Mutex, OnceLock},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
 use logweir::{
-    Broker, Config, Consumer, Durability, Messages, Producer, Record, TopicConfig, TopicPartition,
+    Broker, Config, Consumer, Durability, Job, Messages, Producer, QueueConfig, Record,
+    TopicConfig, TopicPartition, codec::Raw,
 };
 
-use super::{FANOUT_PARTITIONS, FANOUT_RUN, Log, Peer, Setup};
+use super::{FANOUT_PARTITIONS, FANOUT_RUN, Log, Peer, Queue, Setup};
 use crate::data::{Tally, Value};
 use crate::workloads::Workload::*;
 
@@ -26,6 +32,7 @@ pub const PEERS: &[Peer] = &[
             Seek,
             Pipeline,
             Latency,
+            Jobs,
             Reopen,
             Survive,
         ],
@@ -48,6 +55,7 @@ struct Logweir {
     producer: Producer,
     first: TopicPartition,
     follower: Mutex<Option<Consumer>>,
+    jobs: OnceLock<logweir::Queue<Vec<u8>>>,
 }
 
 fn open(setup: Setup) -> Result<Logweir> {
@@ -61,6 +69,7 @@ fn open(setup: Setup) -> Result<Logweir> {
         producer: broker.producer(),
         first: TopicPartition::new(TOPIC, 0),
         follower: Mutex::default(),
+        jobs: OnceLock::new(),
         broker,
     })
 }
@@ -130,6 +139,39 @@ impl Log for Logweir {
 
     fn receive(&self, tally: &mut Tally) -> Option<Result<()>> {
         Some(self.follow(tally))
+    }
+
+    fn queue(&self) -> Option<&dyn Queue> {
+        let open = || self.broker.queue_with("jobs", Raw, QueueConfig::default());
+        Some(self.jobs.get_or_init(|| open().expect("open")))
+    }
+}
+
+thread_local! {
+    /// The job that this worker has taken and will ack next.
+    static TAKEN: Cell<Option<Job<Vec<u8>>>> = const { Cell::new(None) };
+}
+
+impl Queue for logweir::Queue<Vec<u8>> {
+    fn enqueue(&self, _: u64, value: &Value) -> Result<()> {
+        self.push(&value.to_vec())?;
+        Ok(())
+    }
+
+    fn take(&self, _: u64, tally: &mut Tally) -> Result<u64> {
+        let job = self.take(Duration::MAX)?.context("no job")?;
+        let id = job.id().offset;
+        tally.add(&job);
+        TAKEN.set(Some(job));
+        Ok(id)
+    }
+
+    fn ack(&self, _: u64) -> Result<()> {
+        Ok(TAKEN.take().context("no job was taken")?.ack()?)
+    }
+
+    fn is_empty(&self) -> Result<bool> {
+        Ok(self.stats()? == Default::default())
     }
 }
 
