@@ -83,6 +83,9 @@ impl Engine {
         let outcome = self.store(&mut ledger, batch, then)?;
         if outcome.is_ok() {
             self.conclude(ledger, then);
+            self.volume
+                .telemetry
+                .written(batch.ids().len(), batch.size_bytes);
             if self.is_buffered() {
                 batch
                     .parts()

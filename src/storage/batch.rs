@@ -31,7 +31,7 @@ pub(crate) struct Batch {
     pub now: i64,
     /// Raised to `Records` by a record for a user's topic.
     pub(super) urgency: Urgency,
-    size_bytes: u64,
+    pub(super) size_bytes: u64,
     /// Boxed, to move to and from the thread's spare at no cost. `None` until it is needed.
     buffers: Option<Box<Buffers>>,
 }

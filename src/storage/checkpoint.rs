@@ -20,7 +20,10 @@ impl Engine {
     }
 
     pub(super) fn take_checkpoint(&self, chores: &mut Chores) -> Result<()> {
-        let result = self.try_checkpoint(chores);
+        let result = self
+            .volume
+            .telemetry
+            .time_checkpoint(self.env(), || self.try_checkpoint(chores));
         self.ledger.lock().is_behind = result.is_err();
         result
     }

@@ -37,7 +37,7 @@ pub(super) struct RoomRequests {
 
 impl Engine {
     #[inline]
-    fn tail_bytes(&self) -> u64 {
+    pub(super) fn tail_bytes(&self) -> u64 {
         self.volume.tail_bytes.load(Ordering::Relaxed)
     }
 

@@ -168,7 +168,7 @@ impl Engine {
             syncs: ledger.syncs,
             checkpoints: ledger.checkpoints,
             journal_bytes: ledger.journal.total_bytes(),
-            tail_bytes: self.volume.tail_bytes.load(Ordering::Relaxed),
+            tail_bytes: self.tail_bytes(),
         }
     }
 }

@@ -132,7 +132,9 @@ impl Engine {
         let ends: Vec<_> = ends.collect();
 
         MutexGuard::unlocked(ledger, || {
-            self.sync_files(&plan, &segments)?;
+            let telemetry = &self.volume.telemetry;
+            telemetry.time_sync(self.env(), || self.sync_files(&plan, &segments))?;
+            telemetry.memory(self.tail_bytes());
             ends.iter()
                 .for_each(|(end, partition)| partition.publish(*end));
             ends.iter()

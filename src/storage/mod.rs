@@ -39,6 +39,7 @@ mod repair;
 pub(crate) mod rules;
 mod segment;
 mod store;
+mod telemetry;
 mod topic;
 mod usage;
 mod volume;

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::layout::Layout;
 use super::segment::{Caches, ReadAhead};
+use super::telemetry::Telemetry;
 use crate::env::sync::{AtomicU64, Mutex, Ordering};
 use crate::env::{Access, Disk, Env};
 use crate::error::{At, Error, Result};
@@ -22,6 +23,7 @@ pub(crate) struct Volume {
     /// `Read` for a broker that must change nothing, and otherwise `Write`.
     pub access: Access,
     pub caches: Caches,
+    pub telemetry: Telemetry,
     pub read_ahead: ReadAhead,
     /// Partition folders made since their parent was last synced.
     pub new_folders: SyncDebt,
@@ -45,6 +47,7 @@ impl Volume {
     ) -> Arc<Self> {
         Arc::new(Self {
             caches: Caches::new(&config),
+            telemetry: Telemetry::new(&layout.root),
             read_ahead: ReadAhead::default(),
             new_folders: SyncDebt::default(),
             tail_bytes: AtomicU64::new(0),

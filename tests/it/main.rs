@@ -3,6 +3,7 @@
 mod support;
 
 mod assignors;
+mod bad_input;
 #[cfg(feature = "testing")]
 mod cleaning_faults;
 mod cleaning_threads;
@@ -20,6 +21,8 @@ mod exactly_once;
 #[cfg(feature = "testing")]
 mod fixture;
 mod killed;
+#[cfg(feature = "metrics")]
+mod metrics;
 #[cfg(feature = "testing")]
 mod power_cuts;
 mod producing;
@@ -31,5 +34,6 @@ mod read_only;
 mod reopening;
 #[cfg(feature = "testing")]
 mod retention;
+mod topics;
 #[cfg(feature = "testing")]
 mod transactions;

@@ -85,7 +85,13 @@ impl Cursor {
     /// `UnknownTopic`, `OffsetOutOfRange` on either side, `Corrupt` or `Io`.
     pub(crate) fn read(&mut self, budget: &mut Budget, out: &mut Messages) -> Result<()> {
         let before = out.len();
-        match self.read_until_fault(budget, out) {
+        let result = self.read_until_fault(budget, out);
+        self.partition
+            .folder
+            .volume
+            .telemetry
+            .read(out.len() - before);
+        match result {
             Err(_) if out.len() > before => Ok(()),
             result => result,
         }
