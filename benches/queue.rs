@@ -1,0 +1,250 @@
+//! The work queue and the codecs. `cargo bench --bench queue -- NAME` runs one case.
+//!
+//! Jobs have 100 bytes, and every push and ack is durable before the clock stops. Peak memory is
+//! the whole process's, so run a case by itself to see its own.
+
+use std::hint::black_box;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use logweir::codec::{Bincode, Json, Raw};
+use logweir::{Broker, Codec, Job, PushOptions, Queue, QueueConfig, Result};
+use serde::{Deserialize, Serialize};
+
+type Jobs = Queue<Vec<u8>>;
+type Case = fn(&Broker, &Jobs) -> Result<()>;
+
+const BATCH: usize = 1000;
+const FOR_EVER: Duration = Duration::MAX;
+
+const CASES: &[(&str, Case)] = &[
+    ("synced", synced),
+    ("batches", batches),
+    ("async", receipts),
+    ("tasks", tasks),
+    ("pool", pool),
+    ("backlog", backlog),
+    ("delayed", delayed),
+    ("one-key", one_key),
+    ("codecs", codecs),
+];
+
+fn main() -> Result<()> {
+    let wanted = env::args().skip(1).find(|word| !word.starts_with('-'));
+    for (name, case) in CASES {
+        if wanted.as_ref().is_none_or(|wanted| wanted == name) {
+            println!("{name}");
+            let broker = Broker::temporary()?;
+            case(
+                &broker,
+                &broker.queue_with("jobs", Raw, QueueConfig::default())?,
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn job() -> Vec<u8> {
+    (0..100).map(|_| fastrand::u8(..)).collect()
+}
+
+fn time(what: &str, count: usize, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    let start = Instant::now();
+    work()?;
+    let seconds = start.elapsed().as_secs_f64();
+    println!(
+        "  {what:<44}{:>12.0} /s{seconds:>9.3} s",
+        count as f64 / seconds
+    );
+    Ok(())
+}
+
+/// Runs this many threads of each, and times them until all is durable.
+fn pass_through(
+    broker: &Broker,
+    count: usize,
+    threads: usize,
+    push: impl Fn() -> Result<()> + Sync,
+    work: impl Fn() -> Result<()> + Sync,
+) -> Result<()> {
+    let syncs = broker.stats()?.syncs;
+    time("jobs pushed, taken and acked", count, || {
+        thread::scope(|scope| {
+            let pairs =
+                Vec::from_iter((0..threads).map(|_| [scope.spawn(&push), scope.spawn(&work)]));
+            (pairs.into_iter().flatten()).try_for_each(|thread| thread.join().unwrap())
+        })?;
+        broker.flush()
+    })?;
+    let syncs = broker.stats()?.syncs - syncs;
+    println!("  syncs per job: {:.3}", syncs as f64 / count as f64);
+    Ok(())
+}
+
+/// Four pushers and four workers, each waiting for every sync.
+fn synced(broker: &Broker, queue: &Jobs) -> Result<()> {
+    let (each, job) = (10_000, job());
+    let push = || (0..each).try_for_each(|_| queue.push(&job).map(drop));
+    let work = || (0..each).try_for_each(|_| queue.take(FOR_EVER)?.unwrap().ack());
+    pass_through(broker, 4 * each, 4, push, work)
+}
+
+fn fill(queue: &Jobs, count: usize, options: &PushOptions) -> Result<()> {
+    let job = job();
+    (0..count / BATCH).try_for_each(|_| queue.push_batch_with([(&job, options); BATCH]).map(drop))
+}
+
+fn in_batches(
+    queue: &Jobs,
+    mut count: usize,
+    ack: impl Fn(Vec<Job<Vec<u8>>>) -> Result<()>,
+) -> Result<()> {
+    while count > 0 {
+        let jobs = queue.take_batch(BATCH.min(count), FOR_EVER)?;
+        count -= jobs.len();
+        ack(jobs)?;
+    }
+    Ok(())
+}
+
+fn one_by_one(queue: &Jobs, count: usize) -> Result<()> {
+    (0..count).try_for_each(|_| queue.take(FOR_EVER)?.unwrap().ack_async().map(drop))
+}
+
+fn batches(broker: &Broker, queue: &Jobs) -> Result<()> {
+    let count = 3_000_000;
+    let push = || fill(queue, count, &PushOptions::new());
+    pass_through(broker, count, 1, push, || {
+        in_batches(queue, count, |jobs| queue.ack_batch(jobs))
+    })
+}
+
+/// A `push_async` and an `ack_async` for each job, which is taken in a batch.
+fn receipts(broker: &Broker, queue: &Jobs) -> Result<()> {
+    let (count, job) = (2_000_000, job());
+    let push = || (0..count).try_for_each(|_| queue.push_async(&job).map(drop));
+    let ack = |jobs: Vec<Job<Vec<u8>>>| {
+        jobs.into_iter()
+            .try_for_each(|job| job.ack_async().map(drop))
+    };
+    pass_through(broker, count, 1, push, || in_batches(queue, count, ack))
+}
+
+/// 256 tasks push and 256 work, each awaiting every receipt.
+fn tasks(_: &Broker, queue: &Jobs) -> Result<()> {
+    let (tasks, each) = (256, 1000);
+    let mut all = tokio::task::JoinSet::<Result<()>>::new();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    time("jobs pushed, taken and acked", tasks * each, || {
+        runtime.block_on(async {
+            for _ in 0..tasks {
+                let (pusher, worker, job) = (queue.clone(), queue.clone(), job());
+                all.spawn(async move {
+                    for _ in 0..each {
+                        pusher.push_async(&job)?.await?;
+                    }
+                    Ok(())
+                });
+                all.spawn(async move {
+                    for _ in 0..each {
+                        worker.take_async().await?.ack_async()?.await?;
+                    }
+                    Ok(())
+                });
+            }
+            all.join_all().await.into_iter().collect()
+        })
+    })
+}
+
+fn pool(_: &Broker, queue: &Jobs) -> Result<()> {
+    let (count, (done, last_job)) = (500_000, mpsc::channel());
+    fill(queue, count, &PushOptions::new())?;
+    time("jobs through four workers", count, || {
+        let pool = queue.work(4, move |job| {
+            if job.id().offset + 1 == count as u64 {
+                done.send(())?;
+            }
+            Ok(())
+        })?;
+        last_job.recv().unwrap();
+        pool.shutdown()
+    })
+}
+
+/// Times `take` with few jobs in the queue, and again once `add` has put many there.
+fn beside(queue: &Jobs, count: usize, add: impl FnOnce() -> Result<()>) -> Result<()> {
+    let sample = 200_000;
+    fill(queue, sample, &PushOptions::new())?;
+    time("take and ack_async, before", sample, || {
+        one_by_one(queue, sample)
+    })?;
+    time("jobs added", count, add)?;
+    fill(queue, sample + BATCH, &PushOptions::new())?;
+    time("stats", 1, || queue.stats().map(drop))?;
+    time("the first take", 1, || one_by_one(queue, 1))?;
+    time("take and ack_async, after", sample, || {
+        one_by_one(queue, sample)
+    })?;
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    if let Some(peak) = status.lines().find_map(|line| line.strip_prefix("VmHWM:")) {
+        println!("  peak memory: {}", peak.trim());
+    }
+    Ok(())
+}
+
+fn backlog(_: &Broker, queue: &Jobs) -> Result<()> {
+    let count = 20_000_000;
+    beside(queue, count, || fill(queue, count, &PushOptions::new()))
+}
+
+fn delayed(_: &Broker, queue: &Jobs) -> Result<()> {
+    let (count, options) = (
+        1_000_000,
+        PushOptions::new().delay(Duration::from_secs(3600)),
+    );
+    beside(queue, count, || fill(queue, count, &options))
+}
+
+/// The worst backlog: all of it waits for one key, whose job is stuck.
+fn one_key(_: &Broker, queue: &Jobs) -> Result<()> {
+    let (count, key) = (20_000_000, PushOptions::new().key("busy"));
+    beside(queue, count, || {
+        queue.push_with(&job(), &key.clone().delay(FOR_EVER))?;
+        fill(queue, count, &key)
+    })
+}
+
+#[derive(Serialize, Deserialize)]
+struct Order {
+    id: u64,
+    customer: String,
+    prices: Vec<f64>,
+}
+
+fn codecs(_: &Broker, _: &Jobs) -> Result<()> {
+    for items in [3, 3000] {
+        let order = Order {
+            id: 42,
+            customer: "alice@example.com".into(),
+            prices: vec![9.95; items],
+        };
+        let both: [(&str, &dyn Codec<Order>); 2] = [("Json", &Json), ("Bincode", &Bincode)];
+        for (name, codec) in both {
+            let (count, mut bytes) = (3_000_000 / items, Vec::new());
+            time(&format!("{name} encodes, {items} items"), count, || {
+                for _ in 0..count {
+                    bytes.clear();
+                    codec.encode(black_box(&order), &mut bytes).unwrap();
+                }
+                Ok(())
+            })?;
+            time(&format!("{name} decodes, {items} items"), count, || {
+                (0..count).for_each(|_| drop(black_box(codec.decode(&bytes).unwrap())));
+                Ok(())
+            })?;
+        }
+    }
+    Ok(())
+}
