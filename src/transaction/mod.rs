@@ -205,6 +205,19 @@ impl Transaction {
         self.jobs.ack(&self.groups.store, job)
     }
 
+    /// Gives the partition's next record this offset, or ends the partition there if none follows:
+    /// for copying a log that has gaps. The commit is [`Conflict`](Error::Conflict) if the partition
+    /// already reaches past the first such offset.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](Error::InvalidState) if the offset is not past the records sent before it,
+    /// or if they had no offset of their own. [`TooLarge`](Error::TooLarge) above 2^62.
+    pub fn skip_to(&mut self, partition: &TopicPartition, offset: u64) -> Result<()> {
+        let partition = self.groups.store.partition(partition)?;
+        self.batch.skip_to(&partition, offset)
+    }
+
     /// Stores everything, and returns once it is durable. The ids are in the order of sending.
     ///
     /// # Errors
