@@ -22,6 +22,7 @@ pub struct Config {
     pub(crate) memory_bytes: u64,
     pub(crate) open_files: usize,
     pub(crate) mappings: bool,
+    pub(crate) create: bool,
 }
 
 impl Default for Config {
@@ -32,6 +33,7 @@ impl Default for Config {
             memory_bytes: 64 << 20,
             open_files: 96,
             mappings: true,
+            create: true,
         }
     }
 }
@@ -68,6 +70,13 @@ impl Config {
     /// reports that to a mapping's user with a signal. Default: on.
     pub fn mappings(mut self, on: bool) -> Self {
         self.mappings = on;
+        self
+    }
+
+    /// Whether to make a new data folder where there is none, rather than fail with
+    /// [`NoStore`](crate::Error::NoStore). Default: on.
+    pub fn create(mut self, on: bool) -> Self {
+        self.create = on;
         self
     }
 }

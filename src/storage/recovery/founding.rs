@@ -24,6 +24,11 @@ pub(crate) fn create_folder(disk: &dyn Disk, dir: &Path) -> Result<()> {
     }
 }
 
+/// Whether there is no store here, not even a damaged one.
+pub(super) fn is_vacant(disk: &dyn Disk, layout: &Layout) -> Result<bool> {
+    Ok(names_in(disk, &layout.journal())?.is_empty() && checkpoint::load(disk, layout)?.is_none())
+}
+
 pub(in crate::storage) fn new_id(env: &dyn Env) -> StoreId {
     // Recovery searches the journal for the id, which would be slow if it looked like zeros.
     StoreId(env.random() | 0x0101_0101_0101_0101)

@@ -64,6 +64,9 @@ pub(super) fn open(
     config: Config,
 ) -> Result<(Arc<Engine>, Box<dyn FolderLock>)> {
     let layout = Layout { root: dir.into() };
+    if !config.create && founding::is_vacant(env.disk(), &layout)? {
+        return Err(Error::NoStore { dir: dir.into() });
+    }
     founding::create_folder(env.disk(), dir)?;
     let lock = lock(env.disk(), &layout)?;
 
