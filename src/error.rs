@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::model::TopicPartition;
+use crate::model::{Place, TopicPartition};
 
 /// The result of any call to the broker.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -192,6 +192,25 @@ pub enum Error {
         "the disk that holds {dir:?} is full, so nothing was stored; free some space and try again"
     )]
     StorageFull { dir: PathBuf },
+
+    /// A row or a batch in a file from outside cannot be read.
+    #[error("{path:?}, {place}: {reason}")]
+    Malformed {
+        path: PathBuf,
+        place: Place,
+        reason: String,
+    },
+
+    /// A file or folder from outside is not what the call needs.
+    #[error("cannot use {path:?}: {reason}")]
+    Unusable { path: PathBuf, reason: String },
+
+    /// A source or a sink failed, and its retries did too.
+    #[error("connector {name:?} failed: {source}")]
+    Connector {
+        name: String,
+        source: Arc<dyn std::error::Error + Send + Sync>,
+    },
 
     /// The operating system refused a file operation.
     #[error("cannot use {path:?}: {source}")]

@@ -42,6 +42,15 @@ mod properties;
 
 mod broker;
 
+#[cfg(any(feature = "connect", feature = "kafka"))]
+mod user_files;
+
+#[cfg(feature = "connect")]
+pub mod connect;
+
+#[cfg(feature = "kafka")]
+pub mod kafka;
+
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -55,8 +64,8 @@ pub use error::{BoxError, Error, Result};
 pub use group::{GroupDescription, MemberDescription, PartitionProgress, assignor};
 pub use message::{IntoIter, Iter, Message, Messages, OwnedMessage};
 pub use model::{
-    Commit, Compression, Config, Durability, IntoBytes, Record, RecordId, SeekTo, TopicConfig,
-    TopicPartition, limits,
+    Commit, Compression, Config, Durability, IntoBytes, Place, Record, RecordId, SeekTo,
+    TopicConfig, TopicPartition, limits,
 };
 pub use producer::{Partitioner, Producer};
 pub use queue::{
@@ -77,6 +86,10 @@ mod manual {
 
     #[doc = include_str!("../docs/from-kafka.md")]
     mod from_kafka {}
+
+    #[cfg(feature = "connect")]
+    #[doc = include_str!("../docs/connectors.md")]
+    mod connectors {}
 
     #[cfg(feature = "testing")]
     #[doc = include_str!("../docs/testing.md")]

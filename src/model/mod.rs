@@ -7,6 +7,6 @@ mod record;
 mod topic_config;
 
 pub use config::{Config, Durability};
-pub use position::{Commit, RecordId, SeekTo, TopicPartition};
+pub use position::{Commit, Place, RecordId, SeekTo, TopicPartition};
 pub use record::{IntoBytes, Record};
 pub use topic_config::{Compression, TopicConfig};

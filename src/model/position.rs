@@ -78,3 +78,21 @@ pub enum SeekTo {
     /// the end if there is none.
     Time(i64),
 }
+
+/// A place in a file from outside, for an error to name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Place {
+    /// In a text file, from 1.
+    Line(u64),
+    /// In a binary file, from 0.
+    Byte(u64),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Line(line) => write!(f, "line {line}"),
+            Self::Byte(byte) => write!(f, "byte {byte}"),
+        }
+    }
+}

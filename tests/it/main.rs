@@ -9,17 +9,27 @@ mod cleaning_faults;
 mod cleaning_threads;
 #[cfg(feature = "testing")]
 mod cleaning_unasked;
+#[cfg(all(feature = "cli", unix))]
+mod command_line;
 #[cfg(feature = "testing")]
 mod compaction;
 #[cfg(feature = "testing")]
 mod compression;
+#[cfg(feature = "connect")]
+mod connectors;
 #[cfg(feature = "testing")]
 mod consumer;
 #[cfg(feature = "testing")]
 mod disk_errors;
 mod exactly_once;
+#[cfg(feature = "connect")]
+mod file_connectors;
 #[cfg(feature = "testing")]
 mod fixture;
+#[cfg(feature = "kafka")]
+mod kafka_export;
+#[cfg(feature = "kafka")]
+mod kafka_import;
 mod killed;
 #[cfg(feature = "metrics")]
 mod metrics;
@@ -34,6 +44,10 @@ mod read_only;
 mod reopening;
 #[cfg(feature = "testing")]
 mod retention;
+#[cfg(feature = "connect")]
+mod text_formats;
 mod topics;
 #[cfg(feature = "testing")]
 mod transactions;
+#[cfg(all(feature = "cli", unix))]
+mod transcripts;

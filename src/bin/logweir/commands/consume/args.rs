@@ -1,0 +1,195 @@
+//! The flags of `logweir consume`, and the settings that they come to.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+use clap::ValueEnum;
+use java_properties::PropertiesIter;
+use logweir::connect::{Label, WriteFormat};
+use logweir::{ConsumerConfig, SeekTo};
+
+use crate::commands::{parse_pair, parse_separator, read_text};
+use crate::{Failure, time};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The topic
+    #[arg(long)]
+    pub topic: String,
+    /// Start at the oldest record, unless the group has committed [default: only new records]
+    #[arg(long, group = "start")]
+    from_beginning: bool,
+    /// Start at this offset, or at "earliest" or "latest"
+    #[arg(long, group = "start", value_parser = parse_offset)]
+    offset: Option<SeekTo>,
+    /// Start at a time: 2027-01-31, 2027-01-31T09:30:00Z, 15m (ago), or milliseconds
+    #[arg(long, group = "start", value_name = "TIME", value_parser = time::parse_moment)]
+    since: Option<i64>,
+    /// Go on from this group's offsets, and commit what is printed. Needs the folder to itself
+    #[arg(long)]
+    group: Option<String>,
+    /// Read only this partition
+    #[arg(long)]
+    pub partition: Option<u32>,
+    /// Stop after this many messages
+    #[arg(long, value_name = "COUNT")]
+    pub max_messages: Option<u64>,
+    /// Stop at the end of the topic, rather than wait for more
+    #[arg(long)]
+    pub exit_at_end: bool,
+    /// Stop when no message has come for this long
+    #[arg(long, value_name = "MILLISECONDS")]
+    pub timeout_ms: Option<u64>,
+    /// A Kafka consumer's .properties file, read with Kafka's defaults
+    #[arg(long, alias = "consumer.config", value_name = "FILE")]
+    consumer_config: Option<PathBuf>,
+    /// One consumer setting, which outranks the file
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
+    consumer_property: Vec<(String, String)>,
+    /// What to print [default: text]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+    /// For text: print these before each value
+    #[arg(long, value_enum, value_name = "PARTS", value_delimiter = ',')]
+    print: Vec<Part>,
+    /// For text: print the key and SEPARATOR before each value [default with --print: a tab]
+    #[arg(long, value_name = "SEPARATOR", value_parser = parse_separator)]
+    key_separator: Option<String>,
+    /// For csv: print just these fields [default: those of the first value]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// For csv: put no ' before text that a spreadsheet would run as a formula
+    #[arg(long)]
+    allow_formulas: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// Each value on a line
+    #[value(alias = "lines")]
+    Text,
+    /// Each whole record as a JSON object, with no loss
+    Jsonl,
+    /// Values that are JSON objects, as a table
+    Csv,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Part {
+    Timestamp,
+    Partition,
+    Offset,
+    Key,
+}
+
+fn parse_offset(text: &str) -> Result<SeekTo> {
+    match (text, text.parse()) {
+        ("earliest", _) => Ok(SeekTo::Beginning),
+        ("latest", _) => Ok(SeekTo::End),
+        (_, Ok(offset)) => Ok(SeekTo::Offset(offset)),
+        _ => bail!("expected a number, \"earliest\" or \"latest\""),
+    }
+}
+
+/// How to read.
+pub struct Plan {
+    pub config: ConsumerConfig,
+    pub has_group: bool,
+    pub commits: bool,
+    /// Outranks the group's commits.
+    pub start: Option<SeekTo>,
+    /// Whether it starts at the end only because nothing else was said.
+    pub only_new: bool,
+}
+
+impl Args {
+    pub fn plan(&self) -> Result<Plan> {
+        let mut properties = BTreeMap::from([
+            ("max.poll.records".into(), "20000".into()),
+            ("fetch.max.bytes".into(), "262144".into()),
+        ]);
+        if let Some(path) = &self.consumer_config {
+            properties.extend(read_properties(path)?);
+        }
+        properties.extend(self.consumer_property.iter().cloned());
+        properties.extend(self.group.clone().map(|group| ("group.id".into(), group)));
+        let has_group = properties.contains_key("group.id");
+        // The user's file means what it means to Kafka. Without one, a new group misses nothing.
+        let reset = String::from("auto.offset.reset");
+        if self.from_beginning {
+            properties.insert(reset.clone(), "earliest".into());
+        } else if has_group && self.consumer_config.is_none() {
+            properties.entry(reset.clone()).or_insert("earliest".into());
+        }
+        // The consumer's own commits would take in what was polled and never printed.
+        let auto_commit = properties.insert("enable.auto.commit".into(), "false".into());
+        let commits = match auto_commit.map(|flag| flag.trim().to_lowercase().parse()) {
+            None => true,
+            Some(Ok(flag)) => flag,
+            Some(Err(_)) => bail!(Failure::Usage(
+                "enable.auto.commit must be true or false".into()
+            )),
+        };
+        let start = self.offset.or(self.since.map(SeekTo::Time));
+        Ok(Plan {
+            only_new: !has_group && start.is_none() && !properties.contains_key(&reset),
+            config: ConsumerConfig::from_properties(properties)?,
+            has_group,
+            commits: commits && has_group,
+            start,
+        })
+    }
+
+    pub fn write_format(&self, json: bool) -> Result<WriteFormat> {
+        let format = self
+            .format
+            .unwrap_or(if json { Format::Jsonl } else { Format::Text });
+        let is_labelled = !self.print.is_empty() || self.key_separator.is_some();
+        let is_tabular = !self.columns.is_empty() || self.allow_formulas;
+        let wrong = |text: &str| Err(Failure::Usage(text.into()).into());
+        let csv = match format {
+            Format::Jsonl | Format::Csv if is_labelled => {
+                return wrong("--print and --key-separator are for --format text");
+            }
+            Format::Text | Format::Jsonl if is_tabular => {
+                return wrong("--columns and --allow-formulas are for --format csv");
+            }
+            Format::Text | Format::Csv if json => return wrong("--json means --format jsonl"),
+            Format::Text => {
+                let separator = self.key_separator.as_deref().unwrap_or("\t");
+                return Ok(WriteFormat::labelled_lines(self.labels(), separator));
+            }
+            Format::Jsonl => return Ok(WriteFormat::json_lines()),
+            Format::Csv if self.columns.is_empty() => WriteFormat::csv(),
+            Format::Csv => WriteFormat::csv_columns(&self.columns),
+        };
+        Ok(if self.allow_formulas {
+            csv.allow_formulas()
+        } else {
+            csv
+        })
+    }
+
+    fn labels(&self) -> Vec<Label> {
+        if self.print.is_empty() && self.key_separator.is_some() {
+            return vec![Label::Key];
+        }
+        let label = |part: &Part| match part {
+            Part::Timestamp => Label::Timestamp,
+            Part::Partition => Label::Partition,
+            Part::Offset => Label::Offset,
+            Part::Key => Label::Key,
+        };
+        self.print.iter().map(label).collect()
+    }
+}
+
+fn read_properties(path: &Path) -> Result<BTreeMap<String, String>> {
+    let text = read_text(path)?;
+    let mut properties = BTreeMap::new();
+    PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
+        .read_into(|key, value| drop(properties.insert(key, value)))
+        .map_err(|error| anyhow!("{path:?}: {error}"))?;
+    Ok(properties)
+}

@@ -1,0 +1,163 @@
+//! `logweir consume`. However it ends, it commits only what it has written out.
+
+mod args;
+mod printer;
+
+use std::ops::{ControlFlow, Range};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use logweir::{Broker, Consumer, Error, SeekTo, TopicPartition};
+
+pub use args::Args;
+use args::Plan;
+use printer::Printer;
+
+use crate::folder::Folder;
+use crate::interrupt::Interrupt;
+use crate::terminal::{Output, note};
+
+/// A crash repeats at most this much of the output.
+const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
+
+/// How soon a record that the application stores is seen.
+const LOOK_INTERVAL: Duration = Duration::from_millis(50);
+
+pub fn run(args: Args, folder: &Folder, output: Output) -> Result<()> {
+    let mut session = Session {
+        plan: args.plan()?,
+        printer: Printer::new(args.write_format(output.json)?, args.max_messages)?,
+        interrupt: Interrupt::catch()?,
+        last_message: Instant::now(),
+        args,
+    };
+    match session.plan.has_group {
+        true => folder.write(|broker| session.as_group(broker)),
+        false => session.follow(folder.read()?),
+    }
+}
+
+struct Session {
+    args: Args,
+    plan: Plan,
+    printer: Printer,
+    interrupt: Interrupt,
+    last_message: Instant,
+}
+
+impl Session {
+    fn as_group(&mut self, broker: &Broker) -> Result<()> {
+        let mut consumer = self.consumer(broker, |_| Ok(self.plan.start))?;
+        let printed = self.print_to_end(&mut consumer);
+        self.commit(&mut consumer)?;
+        if printed?.is_continue() && !self.args.exit_at_end {
+            note("At the end. Nothing else can write while a group reads; press Ctrl-C to stop.");
+            while self.rest(Duration::MAX).is_continue() {}
+        }
+        Ok(())
+    }
+
+    /// Reads one view of the folder after another, since each shows it as of one moment.
+    fn follow(&mut self, mut view: Broker) -> Result<()> {
+        let mut consumer = self.consumer(&view, |_| Ok(self.plan.start))?;
+        if self.plan.only_new && self.args.exit_at_end {
+            note("Starting at the end; add --from-beginning to see what is stored.");
+        }
+        loop {
+            let has_moved_on = match self.print_to_end(&mut consumer) {
+                // The application has deleted or compacted a segment of this view.
+                Err(error) if matches!(error.downcast_ref(), Some(Error::Outdated { .. })) => {
+                    view.refresh()?.then_some(true).ok_or(error)?
+                }
+                Err(error) => return Err(error),
+                Ok(flow) if flow.is_break() || self.args.exit_at_end => return Ok(()),
+                Ok(_) if self.rest(LOOK_INTERVAL).is_break() => return Ok(()),
+                Ok(_) => view.refresh()?,
+            };
+            if has_moved_on {
+                consumer = self.carry_over(&consumer, &view)?;
+            }
+        }
+    }
+
+    /// A consumer of the new view that stands where the old one did.
+    fn carry_over(&self, old: &Consumer, view: &Broker) -> Result<Consumer> {
+        let known = old.assignment();
+        self.consumer(view, |partition| {
+            let first = view.offsets(partition)?.start;
+            let next = match known.binary_search(partition) {
+                Ok(_) => old.position(partition)?,
+                Err(_) => first,
+            };
+            note_skipped(partition, &(next..first));
+            Ok(Some(SeekTo::Offset(next.max(first))))
+        })
+    }
+
+    fn consumer(
+        &self,
+        broker: &Broker,
+        start: impl Fn(&TopicPartition) -> Result<Option<SeekTo>>,
+    ) -> Result<Consumer> {
+        let partitions = super::partitions(broker, &self.args.topic, self.args.partition)?;
+        let mut consumer = broker.consumer_with(self.plan.config.clone())?;
+        consumer.assign(partitions.iter().cloned())?;
+        for partition in &partitions {
+            if let Some(start) = start(partition)? {
+                consumer.seek(partition, start)?;
+            }
+        }
+        Ok(consumer)
+    }
+
+    /// Breaks if the command is to end.
+    fn print_to_end(&mut self, consumer: &mut Consumer) -> Result<ControlFlow<()>> {
+        let mut last_commit = Instant::now();
+        while self.printer.left > 0 && !self.interrupt.has_come() {
+            let Some(messages) = consumer.poll_until_caught_up(Duration::ZERO)? else {
+                return Ok(ControlFlow::Continue(()));
+            };
+            for (partition, offsets) in messages.skipped() {
+                note_skipped(partition, offsets);
+            }
+            self.printer.print(&messages)?;
+            self.last_message = Instant::now();
+            if self.last_message - last_commit >= COMMIT_INTERVAL {
+                self.commit(consumer)?;
+                last_commit = Instant::now();
+            }
+        }
+        Ok(ControlFlow::Break(()))
+    }
+
+    fn commit(&mut self, consumer: &mut Consumer) -> Result<()> {
+        if self.plan.commits {
+            let topic = &self.args.topic;
+            let commit =
+                |(number, next): (u32, u64)| (TopicPartition::new(topic, number), next.into());
+            consumer.commit_offsets(self.printer.take_written()?.into_iter().map(commit))?;
+        }
+        Ok(())
+    }
+
+    /// Waits for at most `duration`. Breaks if the command is to end.
+    fn rest(&self, duration: Duration) -> ControlFlow<()> {
+        let timeout = self
+            .args
+            .timeout_ms
+            .map_or(Duration::MAX, Duration::from_millis);
+        let left = timeout.saturating_sub(self.last_message.elapsed());
+        match left.is_zero() || self.interrupt.comes_within(duration.min(left)) {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
+    }
+}
+
+fn note_skipped(partition: &TopicPartition, offsets: &Range<u64>) {
+    if !offsets.is_empty() {
+        note(&format!(
+            "Offsets {offsets:?} of {partition} were deleted before they were read."
+        ));
+    }
+}

@@ -1,0 +1,170 @@
+//! `logweir groups reset-offsets`: works out a plan, shows it, and carries it out only if told to.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::ArgGroup;
+use logweir::{Broker, Error, Place, TopicPartition};
+
+use crate::folder::Folder;
+use crate::terminal::{Cell, Listing, Output, note};
+use crate::time;
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("scope").required(true)), group(ArgGroup::new("target").required(true)))]
+pub struct Args {
+    /// The group, which may be new
+    #[arg(long)]
+    group: String,
+    /// A topic, or some of its partitions as in orders:0,2
+    #[arg(long, group = "scope")]
+    topic: Vec<String>,
+    /// Every topic that the group reads
+    #[arg(long, group = "scope")]
+    all_topics: bool,
+    /// To the oldest record
+    #[arg(long, group = "target")]
+    to_earliest: bool,
+    /// To the end
+    #[arg(long, group = "target")]
+    to_latest: bool,
+    /// To this offset, or the nearest that there is
+    #[arg(long, group = "target", value_name = "OFFSET")]
+    to_offset: Option<u64>,
+    /// To a time, such as 2027-01-31T09:30:00Z; local time if it has no offset
+    #[arg(long, group = "target", value_name = "TIME", value_parser = time::parse_moment)]
+    to_datetime: Option<i64>,
+    /// To a while ago, such as 15m or PT15M
+    #[arg(long, group = "target", value_name = "SPAN", value_parser = time::parse_span_ago)]
+    by_duration: Option<i64>,
+    /// Forwards by so many offsets, or backwards if negative
+    #[arg(
+        long,
+        group = "target",
+        value_name = "COUNT",
+        allow_negative_numbers = true
+    )]
+    shift_by: Option<i64>,
+    /// To the rows of topic,partition,offset that Kafka's tool exports
+    #[arg(long, groups = ["scope", "target"], value_name = "FILE")]
+    from_file: Option<PathBuf>,
+    /// Make the change
+    #[arg(long)]
+    execute: bool,
+    /// Only show it, which is the default
+    #[arg(long, conflicts_with = "execute")]
+    dry_run: bool,
+}
+
+type Plan = BTreeMap<TopicPartition, u64>;
+
+pub fn run(args: &Args, folder: &Folder, output: Output) -> Result<()> {
+    if !args.execute {
+        output.list(&args.plan(&folder.read()?)?.1)?;
+        note("This was a dry run; add --execute to make the change.");
+        return Ok(());
+    }
+    output.list(&folder.write(|broker| {
+        let (plan, listing) = args.plan(broker)?;
+        let commits = plan.into_iter().map(|(each, offset)| (each, offset.into()));
+        broker.set_offsets(&args.group, commits)?;
+        Ok(listing)
+    })?)
+}
+
+impl Args {
+    fn plan(&self, broker: &Broker) -> Result<(Plan, Listing)> {
+        let mut plan = self
+            .from_file
+            .as_deref()
+            .map_or(Ok(Plan::new()), read_plan)?;
+        for partition in self.partitions(broker)? {
+            plan.insert(partition.clone(), self.target(broker, &partition)?);
+        }
+        let mut listing = Listing::new(&[
+            "group",
+            "topic",
+            "partition",
+            "current_offset",
+            "new_offset",
+        ]);
+        for (partition, offset) in &mut plan {
+            let offsets = broker.offsets(partition)?;
+            *offset = (*offset).clamp(offsets.start, offsets.end);
+            listing.push([
+                Cell::of(&self.group),
+                Cell::of(partition.topic()),
+                Cell::of(partition.partition()),
+                Cell::of(
+                    broker
+                        .committed(&self.group, partition)?
+                        .map(|it| it.offset),
+                ),
+                Cell::of(*offset),
+            ]);
+        }
+        Ok((plan, listing))
+    }
+
+    fn partitions(&self, broker: &Broker) -> Result<Vec<TopicPartition>> {
+        let mut partitions = Vec::new();
+        if self.all_topics {
+            let read = broker.describe_group(&self.group)?.partitions;
+            partitions.extend(read.into_iter().map(|each| each.partition));
+        }
+        for choice in &self.topic {
+            let Some((topic, numbers)) = choice.split_once(':') else {
+                partitions.extend(broker.partitions(choice)?);
+                continue;
+            };
+            for number in numbers.split(',') {
+                let number = (number.trim().parse())
+                    .with_context(|| format!("{number:?} is not a partition's number"))?;
+                partitions.push(TopicPartition::new(topic, number));
+            }
+        }
+        Ok(partitions)
+    }
+
+    /// It may lie outside the partition.
+    fn target(&self, broker: &Broker, partition: &TopicPartition) -> Result<u64> {
+        if let Some(millis) = self.to_datetime.or(self.by_duration) {
+            return Ok(broker
+                .offset_for_time(partition, millis)?
+                .unwrap_or(u64::MAX));
+        }
+        if let Some(shift) = self.shift_by {
+            let commit = (broker.committed(&self.group, partition)?)
+                .with_context(|| format!("the group has no offset in {partition} to shift"))?;
+            return Ok(commit.offset.saturating_add_signed(shift));
+        }
+        Ok(self
+            .to_offset
+            .unwrap_or(if self.to_latest { u64::MAX } else { 0 }))
+    }
+}
+
+fn read_plan(path: &Path) -> Result<Plan> {
+    let text = crate::commands::read_text(path)?;
+    let mut plan = Plan::new();
+    for (number, line) in (1..).zip(text.lines()) {
+        let cells = line
+            .split([',', ';', '\t'])
+            .map(|cell| cell.trim().trim_matches('"'));
+        let cells: Vec<_> = cells.filter(|cell| !cell.is_empty()).collect();
+        let row = match cells[..] {
+            [] => continue,
+            [topic, partition, offset] => (partition.parse().ok())
+                .map(|number| TopicPartition::new(topic, number))
+                .zip(offset.parse::<u64>().ok()),
+            _ => None,
+        };
+        plan.extend([row.ok_or_else(|| Error::Malformed {
+            path: path.into(),
+            place: Place::Line(number),
+            reason: "expected a topic, a partition and an offset, as in orders,0,42".into(),
+        })?]);
+    }
+    Ok(plan)
+}

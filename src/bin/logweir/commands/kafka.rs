@@ -1,0 +1,108 @@
+//! `logweir import` and `logweir export`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use indicatif::ProgressBar;
+use logweir::kafka::{self, Codec, Progress};
+
+use crate::folder::Folder;
+use crate::terminal::{self, Cell, Listing, Output, count, note};
+
+#[derive(clap::Args)]
+pub struct ImportArgs {
+    /// The topic, which is created if need be
+    #[arg(long)]
+    topic: String,
+    /// Kafka's folders for the topic's partitions, such as /var/lib/kafka/orders-*
+    #[arg(required = true, value_name = "FOLDER")]
+    folders: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct ExportArgs {
+    /// The topic
+    #[arg(long)]
+    topic: String,
+    /// The folder to write into
+    out: PathBuf,
+    /// How to compress the batches
+    #[arg(long, default_value = "none", value_parser = codec_parser())]
+    compression: Codec,
+}
+
+fn codec_parser() -> impl TypedValueParser<Value = Codec> {
+    let named = |name: String| Codec::ALL.into_iter().find(|codec| codec.name() == name);
+    PossibleValuesParser::new(Codec::ALL.map(Codec::name))
+        .map(move |name| named(name).unwrap_or_default())
+}
+
+pub fn import(args: ImportArgs, folder: &Folder, output: Output) -> Result<()> {
+    let imported = folder.create(|broker| {
+        let (bar, mut stored) = (terminal::progress(Some(1)), 0);
+        let outcome = kafka::import(broker, &args.topic, &args.folders, |progress| {
+            show(&bar, progress, &mut stored);
+        });
+        drop(bar);
+        let note_stop = |_: &_| {
+            note(&format!(
+                "Stopped after storing {}.",
+                count(stored, "record")
+            ))
+        };
+        Ok(outcome.inspect_err(note_stop)?)
+    })?;
+    let mut listing = Listing::new(&[
+        "partition",
+        "records",
+        "start_offset",
+        "end_offset",
+        "folder",
+    ]);
+    for each in imported.partitions {
+        if let Some(offset) = each.open_transaction {
+            note(&format!(
+                "{:?} has a transaction that is still open at offset {offset}; nothing from there on was imported.",
+                each.folder
+            ));
+        }
+        listing.push([
+            Cell::of(each.partition),
+            Cell::of(each.records),
+            Cell::of(each.offsets.start),
+            Cell::of(each.offsets.end),
+            Cell::of(each.folder.to_string_lossy()),
+        ]);
+    }
+    output.list(&listing)
+}
+
+pub fn export(args: ExportArgs, folder: &Folder, output: Output) -> Result<()> {
+    let broker = folder.read()?;
+    let (bar, mut written) = (terminal::progress(Some(1)), 0);
+    let exported = kafka::export(
+        &broker,
+        &args.topic,
+        &args.out,
+        args.compression,
+        |progress| {
+            show(&bar, progress, &mut written);
+        },
+    )?;
+    drop(bar);
+    let mut text = format!("Exported {}:", count(exported.records, "record"));
+    for path in exported.folders.iter().chain(&exported.offset_files) {
+        text += &format!("\n{}", path.display());
+    }
+    output.report(&text, &exported)
+}
+
+fn show(bar: &ProgressBar, progress: Progress, records: &mut u64) {
+    if bar.length() != Some(progress.total) || *records != progress.records {
+        *records = progress.records;
+        bar.set_length(progress.total);
+        bar.set_message(count(progress.records, "record"));
+    }
+    bar.set_position(progress.done);
+}

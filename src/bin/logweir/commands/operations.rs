@@ -1,0 +1,94 @@
+//! `logweir verify`, `repair` and `backup`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use logweir::{Broker, Repair};
+
+use crate::Failure;
+use crate::folder::Folder;
+use crate::terminal::{self, Output, count};
+
+#[derive(clap::Args)]
+pub struct BackupArgs {
+    /// A new or empty folder for the copy
+    to: PathBuf,
+}
+
+pub fn verify(folder: &Folder, output: Output) -> Result<()> {
+    let path = folder.path()?;
+    let found = while_showing("Verifying", || Broker::verify(path))?;
+    let mut lines: Vec<_> = found.damage.iter().map(ToString::to_string).collect();
+    let amount = amount(found.records, found.bytes);
+    lines.push(format!(
+        "Checked {amount}: {}.",
+        if found.is_sound() {
+            "no damage"
+        } else {
+            "damaged"
+        }
+    ));
+    output.report(&lines.join("\n"), &found)?;
+    let advice = "the folder is damaged; restore a backup, or run `logweir repair`";
+    ensure!(found.is_sound(), Failure::Damage(advice.into()));
+    Ok(())
+}
+
+pub fn repair(folder: &Folder, output: Output) -> Result<()> {
+    let path = folder.path()?;
+    let repair = while_showing("Repairing", || Broker::repair(path))?;
+    output.report(&account_of(&repair).join("\n"), &repair)
+}
+
+fn account_of(repair: &Repair) -> Vec<String> {
+    if repair.damage.is_empty() {
+        return vec!["There was nothing to repair.".into()];
+    }
+    let mut lines: Vec<_> = repair.damage.iter().map(ToString::to_string).collect();
+    for loss in &repair.lost {
+        let verb = if loss.certain {
+            "Lost"
+        } else {
+            "May have lost"
+        };
+        lines.push(format!(
+            "{verb} offsets {:?} of {}.",
+            loss.offsets, loss.partition
+        ));
+    }
+    if repair.lost_journal_bytes > 0 {
+        let size = ByteSize(repair.lost_journal_bytes);
+        lines.push(format!(
+            "Lost {size} of the latest writes, to any topic, group or queue."
+        ));
+    }
+    for topic in &repair.rebuilt_topics {
+        lines.push(format!(
+            "Topic {topic} lost its settings; check its name and partitions too."
+        ));
+    }
+    if let Some(folder) = &repair.set_aside {
+        lines.push(format!("What was taken out is in {folder:?}."));
+    }
+    lines.push("Repaired.".into());
+    lines
+}
+
+pub fn backup(BackupArgs { to }: BackupArgs, folder: &Folder, output: Output) -> Result<()> {
+    let broker = folder.read()?;
+    let copy = while_showing("Copying", || broker.backup(&to))?;
+    output.report(
+        &format!("Copied {} to {to:?}.", amount(copy.records, copy.bytes)),
+        &copy,
+    )
+}
+
+fn while_showing<T>(activity: &'static str, work: impl FnOnce() -> T) -> T {
+    let _spinner = terminal::progress(None).with_message(activity);
+    work()
+}
+
+fn amount(records: u64, bytes: u64) -> String {
+    format!("{} ({})", count(records, "record"), ByteSize(bytes))
+}

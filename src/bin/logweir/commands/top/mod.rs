@@ -1,0 +1,81 @@
+//! `logweir top`: a live view of rates, sizes and lag, beside the application that makes them.
+
+mod meter;
+mod screen;
+
+use std::io::{self, IsTerminal};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use logweir::{Broker, Error};
+
+use crate::folder::Folder;
+use crate::interrupt::Interrupt;
+use crate::terminal::{Output, escape};
+use meter::{Meter, Reading};
+use screen::{Input, Screen};
+
+/// How soon a signal is noticed while waiting for a key.
+const KEY_WAIT: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Seconds between readings
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = parse_interval)]
+    interval: Duration,
+    /// Print one reading and stop, as it also does with --json or into a pipe
+    #[arg(long)]
+    once: bool,
+}
+
+fn parse_interval(text: &str) -> Result<Duration> {
+    let seconds: f64 = text.parse()?;
+    ensure!(
+        (0.01..=86400.0).contains(&seconds),
+        "expected from 0.01 to 86400"
+    );
+    Ok(Duration::from_secs_f64(seconds))
+}
+
+pub fn run(args: Args, folder: &Folder, output: Output) -> Result<()> {
+    let (mut view, mut meter) = (folder.read()?, Meter::default());
+    if args.once || output.json || !io::stdout().is_terminal() {
+        // A rate takes two readings.
+        read(&mut view, &mut meter)?;
+        thread::sleep(args.interval);
+        let reading = read(&mut view, &mut meter)?;
+        return output.report(&reading.text(), &reading);
+    }
+
+    let dir = escape(folder.path()?.as_os_str().as_encoded_bytes());
+    let title = format!(" logweir top   q quits, arrows scroll   {dir}");
+    let (interrupt, mut screen) = (Interrupt::catch()?, Screen::enter()?);
+    loop {
+        let due = Instant::now() + args.interval;
+        let page = read(&mut view, &mut meter)?.text();
+        screen.draw(&title, &page)?;
+        loop {
+            let left = due.saturating_duration_since(Instant::now());
+            match screen.input(left.min(KEY_WAIT))? {
+                _ if interrupt.has_come() => return Ok(()),
+                Input::Quit => return Ok(()),
+                Input::Redraw => screen.draw(&title, &page)?,
+                Input::None if left <= KEY_WAIT => break,
+                Input::None => {}
+            }
+        }
+    }
+}
+
+fn read(view: &mut Broker, meter: &mut Meter) -> Result<Reading> {
+    view.refresh()?;
+    loop {
+        match meter.read(view) {
+            Err(error)
+                if matches!(error.downcast_ref(), Some(Error::Outdated { .. }))
+                    && view.refresh()? => {}
+            reading => return reading,
+        }
+    }
+}

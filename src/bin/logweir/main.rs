@@ -1,0 +1,150 @@
+//! The `logweir` command: Kafka's console tools, for a data folder.
+
+mod folder;
+mod interrupt;
+mod terminal;
+mod time;
+
+mod commands;
+
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use logweir::Error;
+
+use commands::{consume, dump, groups, kafka, operations, perf, produce, queues, top, topics};
+use folder::Folder;
+use terminal::Output;
+
+const AFTER_HELP: &str = "\
+Commands that only read work while an application has the folder open.
+
+Exit codes: 0 done, 1 failed, 2 wrong usage, 3 the folder is in use, 4 damage found,
+130 interrupted before the end of the input.";
+
+/// Kafka's console tools, for a logweir data folder.
+#[derive(Parser)]
+#[command(name = "logweir", bin_name = "logweir", version, after_help = AFTER_HELP)]
+struct Cli {
+    /// The data folder
+    #[arg(
+        long,
+        global = true,
+        env = "LOGWEIR_DIR",
+        hide_env_values = true,
+        display_order = 100
+    )]
+    dir: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true, display_order = 101)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create, list, describe, alter and delete topics
+    #[command(subcommand)]
+    Topics(topics::Command),
+    /// Store lines, JSON Lines or CSV from a file or standard input
+    Produce(produce::Args),
+    /// Print a topic's records
+    Consume(consume::Args),
+    /// List, describe and delete consumer groups, and move their offsets
+    #[command(subcommand)]
+    Groups(groups::Command),
+    /// Look into work queues, and deal with their dead letters
+    #[command(subcommand)]
+    Queues(queues::Command),
+    /// Watch rates, sizes and lag
+    Top(top::Args),
+    /// Check every checksum in the folder
+    Verify,
+    /// Keep all that can be read of a damaged folder, and set the rest aside
+    Repair,
+    /// Make a consistent copy of the folder
+    Backup(operations::BackupArgs),
+    /// List a topic's blocks as they lie in its segment files
+    Dump(dump::Args),
+    /// Measure this disk, in a scratch folder
+    Perf(perf::Args),
+    /// Read Kafka's partition folders into a topic
+    Import(kafka::ImportArgs),
+    /// Write a topic as Kafka's partition folders, with its groups' offsets
+    Export(kafka::ExportArgs),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// An error that has an exit code of its own.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Damage(String),
+    #[error("interrupted")]
+    Interrupted,
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Cli::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+    // As after `| head`: the reader has all that it wanted.
+    if (error.downcast_ref::<io::Error>()).is_some_and(|it| it.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let (code, message) = explain(&error);
+    terminal::note(&format!("error: {message}"));
+    ExitCode::from(code)
+}
+
+fn run(Cli { dir, json, command }: Cli) -> anyhow::Result<()> {
+    let (folder, output) = (&Folder(dir), Output { json });
+    match command {
+        Command::Topics(command) => topics::run(command, folder, output),
+        Command::Produce(args) => produce::run(args, folder, output),
+        Command::Consume(args) => consume::run(args, folder, output),
+        Command::Groups(command) => groups::run(command, folder, output),
+        Command::Queues(command) => queues::run(command, folder, output),
+        Command::Top(args) => top::run(args, folder, output),
+        Command::Verify => operations::verify(folder, output),
+        Command::Repair => operations::repair(folder, output),
+        Command::Backup(args) => operations::backup(args, folder, output),
+        Command::Dump(args) => dump::run(args, folder, output),
+        Command::Perf(args) => perf::run(args, folder, output),
+        Command::Import(args) => kafka::import(args, folder, output),
+        Command::Export(args) => kafka::export(args, folder, output),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "logweir", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+    }
+}
+
+/// The exit code and the message, with advice in the command's terms rather than the library's.
+fn explain(error: &anyhow::Error) -> (u8, String) {
+    let message = error.to_string();
+    match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(Failure::Usage(_)), _) | (_, Some(Error::InvalidConfig { .. })) => (2, message),
+        (Some(Failure::Interrupted), _) => (interrupt::EXIT_CODE, message),
+        (Some(Failure::Damage(_)), _) => (4, message),
+        (_, Some(Error::Corrupt { .. } | Error::Damaged { .. })) => (4, message),
+        (_, Some(Error::Locked { dir })) => (
+            3,
+            format!(
+                "{dir:?} is in use by another program, and this command writes; stop that program first"
+            ),
+        ),
+        (_, Some(Error::TopicExists { topic })) => (
+            1,
+            format!("topic {topic:?} exists already; --if-not-exists accepts that"),
+        ),
+        _ => (1, message),
+    }
+}

@@ -1,0 +1,76 @@
+//! All that the command shows. No control character from the data reaches a terminal.
+
+mod escape;
+mod listing;
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+pub use escape::escape;
+pub use listing::{Cell, Listing};
+
+/// Standard output, for people or with `--json` for programs.
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints `text`, or else `facts` as JSON.
+    pub fn report(self, text: &str, facts: &impl Serialize) -> Result<()> {
+        match self.json {
+            true => print(&serde_json::to_string(facts)?),
+            false => print(text),
+        }
+    }
+
+    /// One a line, for scripts.
+    pub fn names(self, names: &[String]) -> Result<()> {
+        let lines: Vec<_> = names.iter().map(|name| escape(name.as_bytes())).collect();
+        self.report(&lines.join("\n"), &names)
+    }
+
+    pub fn list(self, listing: &Listing) -> Result<()> {
+        match self.json {
+            true => self.report("", listing),
+            false => print(&listing.to_string()),
+        }
+    }
+}
+
+fn print(text: &str) -> Result<()> {
+    Ok(io::stdout().write_all(escape_lines(text).as_bytes())?)
+}
+
+/// Says something on standard error.
+pub fn note(text: &str) {
+    // There is nowhere left to report that this failed.
+    (io::stderr().write_all(escape_lines(text).as_bytes())).unwrap_or(());
+}
+
+fn escape_lines(text: &str) -> String {
+    (text.lines().map(|line| escape(line.as_bytes()) + "\n")).collect()
+}
+
+/// Shows on a terminal, until it is dropped, that work goes on; with a `total`, how far it is.
+pub fn progress(total: Option<u64>) -> ProgressBar {
+    let template = match total {
+        Some(_) => "{wide_bar} {percent:>3}%  {msg}  {eta} left",
+        None => "{spinner} {msg}  {elapsed}",
+    };
+    let style = ProgressStyle::with_template(template).expect("the templates are valid");
+    let bar = ProgressBar::new(total.unwrap_or(0)).with_style(style);
+    if io::stderr().is_terminal() {
+        bar.enable_steady_tick(Duration::from_millis(100));
+    }
+    bar.with_finish(ProgressFinish::AndClear)
+}
+
+/// "1 record", "2 records".
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

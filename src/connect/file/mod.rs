@@ -1,0 +1,9 @@
+//! The built-in source and sink, for text files.
+
+mod mark;
+mod rotation;
+mod sink;
+mod source;
+
+pub use sink::{FileSink, FileSinkPosition};
+pub use source::{FileSource, FileSourcePosition};

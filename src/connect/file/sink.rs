@@ -1,0 +1,155 @@
+//! Appends to a text file. After a crash it cuts off what it wrote and never committed, and nothing
+//! else: only its own file, which it had open, and whose committed part is unchanged.
+
+use std::fs::{File, TryLockError};
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::mark::Mark;
+use crate::connect::{Encoder, Sink, WriteFormat};
+use crate::error::At;
+use crate::user_files::sync_folder;
+use crate::{BoxError, Error, Messages, Result};
+
+/// Writes messages to a file, each exactly once, also across crashes.
+///
+/// It adds to a file that exists. Nothing else may write to the file while the connector runs; to
+/// rotate it, stop the connector, move the file, and start it again.
+#[derive(Debug)]
+pub struct FileSink {
+    path: PathBuf,
+    format: WriteFormat,
+    encoder: Encoder,
+    file: Option<File>,
+    position: FileSinkPosition,
+    text: Vec<u8>,
+}
+
+/// How much of its file a [`FileSink`] has committed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileSinkPosition {
+    mark: Mark,
+    /// A checksum of the file's path.
+    path: u32,
+    header: Option<Vec<String>>,
+    /// If not, whatever follows the mark is someone else's.
+    is_open: bool,
+}
+
+impl FileSink {
+    /// Creates the file when it starts, if need be.
+    pub fn new(path: impl AsRef<Path>, format: WriteFormat) -> Self {
+        Self {
+            path: path.as_ref().into(),
+            encoder: Encoder::new(format.clone()),
+            format,
+            file: None,
+            position: FileSinkPosition::default(),
+            text: Vec::new(),
+        }
+    }
+
+    /// Brings the file to where writing goes on, and returns the CSV header that it has.
+    fn recover(
+        &self,
+        mut file: &File,
+        last: Option<FileSinkPosition>,
+    ) -> Result<Option<Vec<String>>> {
+        let path = &self.path;
+        let mut header = None;
+        // No bytes tell an empty file from another, so there the path must.
+        if let Some(last) = last.filter(|last| last.mark.length > 0 || last.path == checksum(path))
+            && last.mark.fits(file).at(path)?
+        {
+            if last.is_open {
+                file.set_len(last.mark.length).at(path)?;
+            }
+            header = last.header;
+        }
+        if file.seek(SeekFrom::End(0)).at(path)? == 0 {
+            return Ok(None);
+        }
+        if header.is_none() && self.format.has_header() {
+            let reason = "it holds rows that this connector did not write; choose a new file";
+            return Err(Error::unusable(path, reason));
+        }
+        let mut last_byte = [0];
+        file.seek(SeekFrom::End(-1)).at(path)?;
+        file.read_exact(&mut last_byte).at(path)?;
+        if last_byte != *b"\n" {
+            file.write_all(b"\n").at(path)?;
+        }
+        Ok(header)
+    }
+
+    /// Makes all of the file durable, and the position.
+    fn settle(&mut self, file: File) -> Result<()> {
+        file.sync_data().at(&self.path)?;
+        let mark = file
+            .metadata()
+            .and_then(|metadata| Mark::of(&file, metadata.len()));
+        self.position = FileSinkPosition {
+            mark: mark.at(&self.path)?,
+            path: checksum(&self.path),
+            header: self.encoder.header().map(Vec::from),
+            is_open: true,
+        };
+        self.file = Some(file);
+        Ok(())
+    }
+}
+
+fn checksum(path: &Path) -> u32 {
+    crc32fast::hash(path.as_os_str().as_encoded_bytes())
+}
+
+impl Sink for FileSink {
+    type Position = FileSinkPosition;
+
+    fn open(&mut self, position: Option<Self::Position>) -> Result<(), BoxError> {
+        self.file = None;
+        self.path = std::path::absolute(&self.path).at(&self.path)?;
+        let path = &self.path;
+        let mut options = File::options();
+        let file = options
+            .read(true)
+            .write(true)
+            .create(true)
+            .open(path)
+            .at(path)?;
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                return Err(format!("another sink is writing {path:?}").into());
+            }
+            Err(TryLockError::Error(error)) => return Err(error).at(path)?,
+        }
+        sync_folder(path.parent().unwrap_or(path))?;
+        self.encoder = Encoder::resume(self.format.clone(), self.recover(&file, position)?);
+        Ok(self.settle(file)?)
+    }
+
+    fn write(&mut self, messages: &Messages) -> Result<(), BoxError> {
+        let mut file = self.file.take().ok_or("the sink is not open")?;
+        self.text.clear();
+        for message in messages {
+            self.encoder.encode(message, &mut self.text)?;
+        }
+        file.seek(SeekFrom::End(0)).at(&self.path)?;
+        file.write_all(&self.text).at(&self.path)?;
+        Ok(self.settle(file)?)
+    }
+
+    fn close(&mut self) -> Result<(), BoxError> {
+        self.position.is_open = false;
+        // A child process that is being started may share the handle for a moment.
+        let unlocked = self.file.take().map_or(Ok(()), |file| file.unlock());
+        Ok(unlocked.at(&self.path)?)
+    }
+
+    fn position(&self) -> Self::Position {
+        self.position.clone()
+    }
+}

@@ -1,0 +1,186 @@
+//! Runs a source or a sink on a thread. After an error it starts again from the last commit, so a
+//! retry is just a restart.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::running::{Control, Order, Running, State, failure};
+use crate::{BoxError, Broker, Error, Result, Transaction};
+
+/// A connector's name and settings. Start it with [`source`](Self::source) or
+/// [`sink`](Self::sink).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Connector {
+    pub(super) broker: Broker,
+    pub(super) name: String,
+    pub(super) idle_interval: Duration,
+    max_retries: u32,
+    backoff: (Duration, Duration),
+}
+
+impl Connector {
+    /// The name is how it finds its position again. A sink's name is also its consumer group.
+    pub fn new(broker: &Broker, name: &str) -> Self {
+        Self {
+            broker: broker.clone(),
+            name: name.into(),
+            idle_interval: Duration::from_millis(100),
+            max_retries: 10,
+            backoff: (Duration::from_millis(100), Duration::from_secs(30)),
+        }
+    }
+
+    /// It gives up after this many retries without progress. Default: 10. An error that no retry
+    /// can cure, such as a malformed row, ends it at once.
+    pub fn max_retries(mut self, count: u32) -> Self {
+        self.max_retries = count;
+        self
+    }
+
+    /// The wait before a retry doubles from `first` up to `max`. Default: 100 ms, 30 s.
+    pub fn backoff(mut self, first: Duration, max: Duration) -> Self {
+        self.backoff = (first, max);
+        self
+    }
+
+    /// How long to wait before asking an idle source again. Default: 100 ms.
+    pub fn idle_interval(mut self, interval: Duration) -> Self {
+        self.idle_interval = interval;
+        self
+    }
+
+    /// Calls `attempt` on a new thread until it succeeds, or is not worth another call.
+    pub(super) fn spawn(
+        self,
+        attempt: impl FnMut(&mut Run) -> Result<(), BoxError> + Send + 'static,
+    ) -> Result<Running> {
+        let (name, control) = (self.name.clone(), Arc::<Control>::default());
+        let mut run = Run {
+            key: format!("connect:{name}"),
+            connector: self,
+            control: Arc::clone(&control),
+            commits: 0,
+            failures: 0,
+        };
+        let thread = thread::Builder::new().name("logweir-connect".into());
+        let thread = thread.spawn(move || run.supervise(attempt));
+        Ok(Running {
+            thread: Some(thread.map_err(|error| failure(&name, error.into()))?),
+            name,
+            control,
+        })
+    }
+}
+
+/// A connector's thread as it sees itself.
+pub(super) struct Run {
+    pub connector: Connector,
+    pub control: Arc<Control>,
+    /// The name under which the broker keeps its position.
+    key: String,
+    /// Numbers its commits, which fences a second connector of the same name.
+    commits: u64,
+    /// Since its last progress.
+    failures: u32,
+}
+
+impl Run {
+    /// The position of the last commit.
+    pub(super) fn restore<P: DeserializeOwned>(&mut self) -> Result<Option<P>> {
+        let broker = &self.connector.broker;
+        self.commits = broker.last_sequence(&self.key)?.unwrap_or(0);
+        let stored = broker.last_position(&self.key)?;
+        let position = stored.map(|bytes| serde_json::from_slice(&bytes));
+        position
+            .transpose()
+            .map_err(|error| self.unfit_position(error))
+    }
+
+    /// Commits the transaction and the position as one.
+    pub(super) fn commit(
+        &mut self,
+        mut transaction: Transaction,
+        position: &impl Serialize,
+    ) -> Result<()> {
+        let position = serde_json::to_vec(position).map_err(|error| self.unfit_position(error))?;
+        transaction.set_position(&self.key, &position)?;
+        transaction.sequence(&self.key, self.commits + 1)?;
+        match transaction.commit() {
+            Ok(_) => self.commits += 1,
+            Err(Error::Duplicate { .. }) => {
+                let what = format!("the connector name {:?}", self.connector.name);
+                return Err(Error::Fenced { what });
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Notes a step that went well.
+    pub(super) fn moved(&mut self, records: u64) {
+        self.failures = 0;
+        let mut status = self.control.status.lock();
+        status.state = State::Running;
+        status.records += records;
+    }
+
+    fn unfit_position(&self, error: serde_json::Error) -> Error {
+        Error::Codec {
+            what: format!("the position of connector {:?}", self.connector.name),
+            source: Arc::new(error),
+        }
+    }
+
+    fn supervise(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<(), BoxError>,
+    ) -> Result<()> {
+        loop {
+            let outcome = catch_unwind(AssertUnwindSafe(|| attempt(self)));
+            let (error, is_curable) = match outcome {
+                Ok(Ok(())) => break,
+                Ok(Err(error)) => (failure(&self.connector.name, error), true),
+                Err(_) => (failure(&self.connector.name, "it panicked".into()), false),
+            };
+            self.control.status.lock().last_error = Some(error.to_string());
+            if !(is_curable && may_pass(&error) && self.wait_to_retry(&error)) {
+                self.control.status.lock().state = State::Failed;
+                return Err(error);
+            }
+        }
+        self.control.status.lock().state = State::Stopped;
+        Ok(())
+    }
+
+    /// Whether to try again.
+    fn wait_to_retry(&mut self, error: &Error) -> bool {
+        if self.failures >= self.connector.max_retries {
+            return false;
+        }
+        let (first, max) = self.connector.backoff;
+        let delay = first
+            .saturating_mul(2u32.saturating_pow(self.failures))
+            .min(max);
+        tracing::warn!(connector = self.connector.name, %error, ?delay, "trying again");
+        self.failures += 1;
+        {
+            let mut status = self.control.status.lock();
+            status.state = State::Retrying;
+            status.retries += 1;
+        }
+        self.control.pause(delay, Order::Stop);
+        self.control.order() < Order::Stop
+    }
+}
+
+fn may_pass(error: &Error) -> bool {
+    matches!(
+        error,
+        Error::Connector { .. } | Error::Io { .. } | Error::Full { .. } | Error::StorageFull { .. }
+    )
+}

@@ -1,0 +1,165 @@
+//! Sinks: once a write is durable, its offsets and the sink's position are one transaction.
+
+use std::time::Duration;
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::Connector;
+use super::runner::Run;
+use super::running::{Order, Running};
+use crate::{
+    BoxError, Broker, Consumer, ConsumerConfig, Error, Messages, Result, SeekTo, TopicPartition,
+};
+
+/// Each write costs two syncs, so a sink that is behind takes large steps.
+const STEP_RECORDS: usize = 100_000;
+const STEP_BYTES: usize = 4 << 20;
+
+/// How soon a quiet sink notices that its topics have grown.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Something that messages are written to.
+///
+/// A crash can fall between a write and its commit, so by itself a sink gets each message at least
+/// once. It gets each exactly once if it does one of these:
+///
+/// - goes back in [`open`](Self::open) to the position that was committed, as a file can;
+/// - stores offsets together with what it writes, as a database can, and gives them back from
+///   [`next_offset`](Self::next_offset).
+pub trait Sink: Send + 'static {
+    /// A place in the output, stored as JSON; `()` if there is no use for one.
+    type Position: Serialize + DeserializeOwned;
+
+    /// Gets ready to write, at the start and after any error.
+    ///
+    /// # Errors
+    ///
+    /// Any that the output gives.
+    fn open(&mut self, position: Option<Self::Position>) -> Result<(), BoxError>;
+
+    /// The next offset that it needs, if it keeps track. By default its group's commit decides.
+    ///
+    /// # Errors
+    ///
+    /// Any that the output gives.
+    fn next_offset(&mut self, _partition: &TopicPartition) -> Result<Option<u64>, BoxError> {
+        Ok(None)
+    }
+
+    /// Writes the messages, and returns once they are durable.
+    ///
+    /// # Errors
+    ///
+    /// Any that the output gives. The messages will come again.
+    fn write(&mut self, messages: &Messages) -> Result<(), BoxError>;
+
+    /// Ends a run that had no error.
+    ///
+    /// # Errors
+    ///
+    /// Any that the output gives.
+    fn close(&mut self) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// The place that it has reached. It is committed after `open`, each `write`, and `close`.
+    fn position(&self) -> Self::Position;
+}
+
+impl Connector {
+    /// Starts writing these topics to `sink`, from where a connector of this name last committed.
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownTopic`](Error::UnknownTopic), or as for [`source`](Self::source).
+    pub fn sink(
+        self,
+        topics: impl IntoIterator<Item = impl Into<String>>,
+        mut sink: impl Sink,
+    ) -> Result<Running> {
+        let topics: Vec<String> = topics.into_iter().map(Into::into).collect();
+        partitions_of(&self.broker, &topics)?;
+        self.spawn(move |run| {
+            let broker = run.connector.broker.clone();
+            sink.open(run.restore()?)?;
+            run.commit(broker.transaction(), &sink.position())?;
+            while drain(run, &topics, &mut sink)? == Halt::Grown {}
+            sink.close()?;
+            Ok(run.commit(broker.transaction(), &sink.position())?)
+        })
+    }
+}
+
+#[derive(PartialEq)]
+enum Halt {
+    Ordered,
+    /// The topics have new partitions.
+    Grown,
+}
+
+fn drain(run: &mut Run, topics: &[String], sink: &mut impl Sink) -> Result<Halt, BoxError> {
+    let broker = run.connector.broker.clone();
+    let partitions = partitions_of(&broker, topics)?;
+    let mut consumer = consumer_for(run, &partitions, sink)?;
+    *run.control.wakeup.lock() = Some(consumer.wakeup_handle());
+    loop {
+        let timeout = match run.control.order() {
+            Order::Run => LOOK_INTERVAL,
+            Order::Finish => Duration::ZERO,
+            Order::Stop => return Ok(Halt::Ordered),
+        };
+        if partitions_of(&broker, topics)? != partitions {
+            return Ok(Halt::Grown);
+        }
+        let messages = match consumer.poll(timeout) {
+            Err(Error::Wakeup) => continue,
+            polled => polled?,
+        };
+        for (partition, offsets) in messages.skipped() {
+            tracing::warn!(%partition, ?offsets, "deleted before the sink reached them");
+            run.control.status.lock().skipped += offsets.end - offsets.start;
+        }
+        if !messages.is_empty() {
+            sink.write(&messages)?;
+            let mut transaction = broker.transaction();
+            transaction.consume(&messages)?;
+            run.commit(transaction, &sink.position())?;
+        }
+        run.moved(messages.len() as u64);
+        if messages.is_empty() && messages.skipped().is_empty() && timeout.is_zero() {
+            return Ok(Halt::Ordered);
+        }
+    }
+}
+
+/// It takes all partitions for itself: one output has one position.
+fn consumer_for(
+    run: &Run,
+    partitions: &[TopicPartition],
+    sink: &mut impl Sink,
+) -> Result<Consumer, BoxError> {
+    let Connector { broker, name, .. } = &run.connector;
+    let config = ConsumerConfig::default().group(name);
+    let mut consumer = broker.consumer_with(
+        config
+            .max_poll_records(STEP_RECORDS)
+            .fetch_max_bytes(STEP_BYTES),
+    )?;
+    consumer.assign(partitions.iter().cloned())?;
+    for partition in partitions {
+        if let Some(offset) = sink.next_offset(partition)? {
+            let first = broker.offsets(partition)?.start;
+            run.control.status.lock().skipped += first.saturating_sub(offset);
+            consumer.seek(partition, SeekTo::Offset(offset.max(first)))?;
+        }
+    }
+    Ok(consumer)
+}
+
+fn partitions_of(broker: &Broker, topics: &[String]) -> Result<Vec<TopicPartition>> {
+    let each: Result<Vec<_>> = topics
+        .iter()
+        .map(|topic| broker.partitions(topic))
+        .collect();
+    Ok(each?.concat())
+}

@@ -1,0 +1,49 @@
+//! Moves topics from and to Apache Kafka, through its partition folders. Files only: no sockets.
+//!
+//! ```
+//! use logweir::{Broker, Record, TopicConfig, TopicPartition, kafka};
+//!
+//! let (here, there) = (Broker::temporary()?, Broker::temporary()?);
+//! here.create_topic("orders", TopicConfig::new(1))?;
+//! here.producer().send(Record::new("orders", "two teas"))?;
+//!
+//! let out = tempfile::tempdir()?;
+//! kafka::export(&here, "orders", out.path(), kafka::Codec::Lz4, |_| {})?;
+//! kafka::import(&there, "orders", &[out.path().join("orders-0")], |_| {})?;
+//! assert_eq!(there.offsets(&TopicPartition::new("orders", 0))?, 0..1);
+//! # Ok::<(), logweir::BoxError>(())
+//! ```
+
+// Kafka's bytes, as pure functions.
+mod batch;
+mod codec;
+mod record;
+
+// Its files.
+mod folder;
+mod isolation;
+mod segment;
+
+// The two directions.
+mod export;
+mod import;
+mod loader;
+
+pub use codec::Codec;
+pub use export::{Exported, export};
+pub use import::{Imported, ImportedPartition, import};
+
+/// How far an import or an export has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The records that are stored so far.
+    pub records: u64,
+    /// The part of `total` that is done.
+    pub done: u64,
+    /// All of the work: bytes to read for an import, offsets for an export.
+    pub total: u64,
+}
+
+/// Why some bytes are not what Kafka writes. The caller adds the file and the position.
+type Flaw = std::borrow::Cow<'static, str>;

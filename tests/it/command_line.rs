@@ -1,0 +1,270 @@
+//! The `logweir` command beside an application, and when it is cut short.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{fs, thread};
+
+use logweir::{Broker, Record, TopicConfig, TopicPartition};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const MANY: u64 = 100_000;
+
+fn start(dir: &Path, args: &str) -> Child {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_logweir"));
+    command.args(args.split(' ')).arg("--dir").arg(dir);
+    let piped = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    piped.spawn().unwrap()
+}
+
+/// The exit code, the output and the errors.
+fn finish(child: Child) -> (i32, String, String) {
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (
+        output.status.code().unwrap(),
+        text(output.stdout),
+        text(output.stderr),
+    )
+}
+
+fn run(dir: &Path, args: &str) -> String {
+    let (code, output, errors) = finish(start(dir, args));
+    assert_eq!(code, 0, "{args}: {errors}");
+    output
+}
+
+fn run_json(dir: &Path, args: &str) -> Value {
+    serde_json::from_str(&run(dir, &format!("{args} --json"))).unwrap()
+}
+
+fn press_ctrl_c(child: &Child) {
+    let sent = Command::new("sh")
+        .args(["-c", &format!("kill -INT {}", child.id())])
+        .status();
+    assert!(sent.unwrap().success());
+}
+
+/// Topic `t` holds the numbers below `count`, each at the offset and the time of its number.
+fn numbered(count: u64) -> (TempDir, Broker) {
+    let dir = TempDir::new().unwrap();
+    let broker = Broker::open(&dir).unwrap();
+    broker.create_topic("t", TopicConfig::new(1)).unwrap();
+    let record = |number| Record::new("t", format!("{number:09}")).timestamp(number as i64);
+    broker
+        .producer()
+        .send_batch((0..count).map(record))
+        .unwrap();
+    (dir, broker)
+}
+
+fn committed(dir: &Path) -> u64 {
+    let commit = Broker::open_read_only(dir)
+        .unwrap()
+        .committed("g", &TopicPartition::new("t", 0));
+    commit.unwrap().map_or(0, |commit| commit.offset)
+}
+
+const READING: [&str; 9] = [
+    "topics list",
+    "topics describe",
+    "groups list",
+    "groups reset-offsets --group g --topic t --to-latest",
+    "queues list",
+    "consume --topic t --from-beginning --exit-at-end",
+    "verify",
+    "dump --topic t",
+    "top --interval 0.01",
+];
+const WRITING: [&str; 6] = [
+    "produce --topic t",
+    "consume --topic t --group g",
+    "topics delete --topic t",
+    "groups reset-offsets --group g --topic t --to-latest --execute",
+    "queues purge --queue q",
+    "repair",
+];
+
+#[test]
+fn beside_an_application_reading_works_and_writing_says_why_not() {
+    let (dir, _application) = numbered(1);
+    for args in READING {
+        run_json(dir.path(), args);
+    }
+    for args in WRITING {
+        let (code, _, errors) = finish(start(dir.path(), args));
+        assert!(code == 3 && errors.contains("in use"), "{args}: {errors}");
+    }
+}
+
+#[test]
+fn a_mistyped_folder_is_never_created() {
+    let parent = TempDir::new().unwrap();
+    for dir in [&parent.path().join("typo"), parent.path()] {
+        for args in READING.into_iter().chain(WRITING) {
+            let (code, _, errors) = finish(start(dir, args));
+            assert!(
+                code == 1 && errors.contains("not a logweir data folder"),
+                "{args}: {errors}"
+            );
+            assert_eq!(fs::read_dir(&parent).unwrap().count(), 0, "{args}");
+        }
+    }
+}
+
+#[test]
+fn consume_follows_an_application_into_new_partitions() {
+    let (dir, application) = numbered(3);
+    let mut child = start(dir.path(), "consume --topic t --since 2 --max-messages 3");
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    assert_eq!(lines.next().unwrap().unwrap(), "000000002");
+    application.alter_topic("t", TopicConfig::new(2)).unwrap();
+    for partition in [1, 0] {
+        let record = Record::new("t", "live").partition(partition);
+        application.producer().send(record).unwrap();
+        assert_eq!(lines.next().unwrap().unwrap(), "live");
+    }
+    assert_eq!(finish(child).0, 0);
+}
+
+#[test]
+fn a_closed_pipe_commits_no_more_than_it_took() {
+    let (dir, _) = numbered(MANY);
+    let mut child = start(dir.path(), "consume --topic t --group g");
+    child
+        .stdout
+        .take()
+        .unwrap()
+        .read_exact(&mut [0; 100])
+        .unwrap();
+    assert_eq!(finish(child), (0, String::new(), String::new()));
+    // A pipe holds 64 KiB, and a poll more.
+    let taken = committed(dir.path());
+    assert!((10..=(100 + 65536) / 10).contains(&taken), "{taken}");
+}
+
+#[test]
+fn ctrl_c_commits_exactly_what_was_printed() {
+    let (dir, _) = numbered(MANY);
+    let mut child = start(dir.path(), "consume --topic t --group g");
+    child
+        .stdout
+        .as_mut()
+        .unwrap()
+        .read_exact(&mut [0; 10])
+        .unwrap();
+    press_ctrl_c(&child);
+    let (code, rest, _) = finish(child);
+    assert_eq!(
+        (code, committed(dir.path())),
+        (0, 1 + rest.lines().count() as u64)
+    );
+}
+
+#[test]
+fn produce_stores_lines_as_they_come_and_counts_them_on_ctrl_c() {
+    let (dir, _) = numbered(0);
+    let mut child = start(dir.path(), "produce --topic t");
+    let mut input = child.stdin.take().unwrap();
+    input.write_all(b"one\ntwo\nhalf a li").unwrap();
+    let args = "consume --topic t --from-beginning --max-messages 2 --timeout-ms 20000";
+    assert_eq!(run(dir.path(), args), "one\ntwo\n");
+    press_ctrl_c(&child);
+    let (code, _, errors) = finish(child);
+    assert!(code == 130 && errors.contains("2 records"), "{errors}");
+}
+
+#[test]
+fn produce_counts_truly_when_the_topic_fills_up() {
+    let dir = TempDir::new().unwrap();
+    run(
+        dir.path(),
+        "topics create --topic t --config max.bytes=3000000",
+    );
+    let mut child = start(dir.path(), "produce --topic t");
+    let mut input = child.stdin.take().unwrap();
+    let line = "x".repeat(999) + "\n";
+    thread::spawn(move || while input.write_all(line.as_bytes()).is_ok() {});
+    let (code, _, errors) = finish(child);
+    let stored = &run_json(dir.path(), "topics describe")[0]["partitions"][0]["end_offset"];
+    assert!(
+        code == 1 && errors.contains(&format!("storing {stored} records")),
+        "{errors}"
+    );
+}
+
+#[test]
+fn a_properties_file_means_what_it_means_to_kafka() {
+    let (dir, _) = numbered(2);
+    let file = dir.path().join("consumer.properties");
+    let settings = "\u{feff}# Ours\r\nbootstrap.servers=none\r\ngroup.id = g\r\n";
+    let args = format!(
+        "consume --topic t --exit-at-end --consumer-config {}",
+        file.display()
+    );
+    fs::write(
+        &file,
+        format!("{settings}auto.offset.reset: earliest\r\nenable.auto.commit=false"),
+    )
+    .unwrap();
+    assert_eq!(run(dir.path(), &args).lines().count(), 2);
+    assert_eq!(committed(dir.path()), 0);
+    fs::write(&file, settings).unwrap();
+    assert_eq!(run(dir.path(), &args), "");
+    fs::write(&file, "grup.id=g").unwrap();
+    assert_eq!(finish(start(dir.path(), &args)).0, 2);
+}
+
+#[test]
+fn dead_letters_are_listed_safely_then_redriven_and_purged() {
+    let (dir, broker) = numbered(0);
+    let queue = broker.queue::<u32>("q").unwrap();
+    for number in [7, 8] {
+        queue.push(&number).unwrap();
+        let job = queue.take(Duration::ZERO).unwrap().unwrap();
+        job.reject("\x1b[2J\u{9b}\n").unwrap();
+    }
+    broker.close().unwrap();
+    let dir = dir.path();
+    assert!(run(dir, "queues jobs --queue q").contains(r"\u001b[2J\u009b\n"));
+    let dead = run_json(dir, "queues jobs --queue q --state dead");
+    assert_eq!(
+        (&dead[1]["job"], &dead[1]["reason"]),
+        (&json!("8"), &json!("\x1b[2J\u{9b}\n"))
+    );
+
+    let id = dead[1]["id"].as_str().unwrap();
+    assert_eq!(
+        run(dir, &format!("queues redrive --queue q --id {id}")),
+        "Redrove 1 dead letter.\n"
+    );
+    assert_eq!(
+        run(dir, "queues purge --queue q"),
+        "Purged 1 dead letter.\n"
+    );
+    let left = &run_json(dir, "queues list")[0];
+    assert_eq!((&left["ready"], &left["dead"]), (&json!(1), &json!(0)));
+}
+
+#[test]
+fn damage_has_its_own_exit_code_until_it_is_repaired() {
+    let (dir, _) = numbered(MANY);
+    let blocks = run_json(dir.path(), "dump --topic t");
+    let segment = blocks[0]["segment"].as_str().unwrap();
+    let mut bytes = fs::read(segment).unwrap();
+    bytes[500] ^= 1;
+    fs::write(segment, bytes).unwrap();
+
+    let consume = "consume --topic t --from-beginning --exit-at-end";
+    for args in ["verify", consume] {
+        assert_eq!(finish(start(dir.path(), args)).0, 4, "{args}");
+    }
+    assert!(run(dir.path(), "repair").contains("Lost offsets 0.."));
+    let lost = blocks[0]["records"].as_u64().unwrap();
+    assert_eq!(run(dir.path(), consume).lines().count() as u64, MANY - lost);
+}

@@ -1,0 +1,175 @@
+//! The runner, with sources and sinks that fail on purpose.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use logweir::connect::{Connector, Flow, Outbox, Sink, Source, State};
+use logweir::{BoxError, Broker, Error, Messages, Record, TopicConfig, TopicPartition};
+
+fn broker() -> Broker {
+    let broker = Broker::temporary().unwrap();
+    broker.create_topic("t", TopicConfig::new(1)).unwrap();
+    broker
+}
+
+fn connector(broker: &Broker) -> Connector {
+    Connector::new(broker, "c").backoff(Duration::ZERO, Duration::ZERO)
+}
+
+fn numbers(messages: &Messages) -> Vec<u8> {
+    messages
+        .iter()
+        .map(|message| message.value().unwrap()[0])
+        .collect()
+}
+
+fn stored(broker: &Broker) -> Vec<u8> {
+    numbers(&broker.read(&TopicPartition::new("t", 0), 0, 999).unwrap())
+}
+
+/// Counts to `end`, and asks `after_send` whether each poll succeeds.
+struct Counter<F> {
+    next: u8,
+    end: u8,
+    after_send: F,
+}
+
+fn counter<F: FnMut() -> Result<(), BoxError>>(end: u8, after_send: F) -> Counter<F> {
+    Counter {
+        next: 0,
+        end,
+        after_send,
+    }
+}
+
+impl<F: FnMut() -> Result<(), BoxError> + Send + 'static> Source for Counter<F> {
+    type Position = u8;
+
+    fn open(&mut self, position: Option<u8>) -> Result<(), BoxError> {
+        self.next = position.unwrap_or(0);
+        Ok(())
+    }
+
+    fn poll(&mut self, outbox: &mut Outbox) -> Result<Flow, BoxError> {
+        if self.next == self.end {
+            return Ok(Flow::Ended);
+        }
+        outbox.send(Record::new("t", [self.next]))?;
+        self.next += 1;
+        (self.after_send)().map(|()| Flow::More)
+    }
+
+    fn position(&self) -> u8 {
+        self.next
+    }
+}
+
+#[test]
+fn a_source_neither_loses_nor_repeats_across_errors_and_restarts() {
+    let (broker, mut fails) = (broker(), false);
+    let flaky = counter(5, move || {
+        fails = !fails;
+        if fails { Err("flaky".into()) } else { Ok(()) }
+    });
+    let status = connector(&broker)
+        .max_retries(1)
+        .source(flaky)
+        .unwrap()
+        .wait()
+        .unwrap();
+    assert_eq!(
+        (status.state, status.records, status.retries),
+        (State::Stopped, 5, 5)
+    );
+
+    connector(&broker)
+        .source(counter(7, || Ok(())))
+        .unwrap()
+        .wait()
+        .unwrap();
+    assert_eq!(stored(&broker), [0, 1, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn a_connector_gives_up_after_its_retries_and_at_once_after_a_panic() {
+    let broker = broker();
+    let broken = counter(5, || Err("no route".into()));
+    let mut running = connector(&broker).max_retries(3).source(broken).unwrap();
+    assert_eq!(
+        running.wait().unwrap_err().to_string(),
+        "connector \"c\" failed: no route"
+    );
+    assert_eq!(
+        (running.status().state, running.status().retries),
+        (State::Failed, 3)
+    );
+
+    let mut running = connector(&broker).source(counter(5, || panic!())).unwrap();
+    assert!(matches!(running.wait(), Err(Error::Connector { .. })));
+    assert_eq!(
+        (running.status().state, running.status().retries),
+        (State::Failed, 0)
+    );
+    assert_eq!(stored(&broker), [0; 0]);
+}
+
+#[test]
+fn stopping_cuts_a_backoff_short() {
+    let (failed, has_failed) = std::sync::mpsc::channel();
+    let broken = counter(5, move || Err(format!("{:?}", failed.send(())).into()));
+    let patient = connector(&broker()).backoff(Duration::MAX, Duration::MAX);
+    let mut running = patient.source(broken).unwrap();
+    has_failed.recv().unwrap();
+    assert!(running.stop().is_err());
+}
+
+#[test]
+fn a_second_connector_of_the_same_name_fences_the_first() {
+    let broker = broker();
+    let rival = connector(&broker);
+    let overtaken = counter(3, move || {
+        Ok(rival
+            .clone()
+            .source(counter(3, || Ok(())))?
+            .wait()
+            .map(drop)?)
+    });
+    let outcome = connector(&broker).source(overtaken).unwrap().wait();
+    assert!(matches!(outcome, Err(Error::Fenced { .. })), "{outcome:?}");
+    assert_eq!(stored(&broker), [0, 1, 2]);
+}
+
+/// Keeps its own offsets, and reports a failure after each write that succeeded.
+struct Database(Arc<Mutex<Vec<u8>>>);
+
+impl Sink for Database {
+    type Position = ();
+
+    fn open(&mut self, _: Option<()>) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    fn next_offset(&mut self, _: &TopicPartition) -> Result<Option<u64>, BoxError> {
+        Ok(Some(self.0.lock().unwrap().len() as u64))
+    }
+
+    fn write(&mut self, messages: &Messages) -> Result<(), BoxError> {
+        self.0.lock().unwrap().extend(numbers(messages));
+        Err("the reply was lost".into())
+    }
+
+    fn position(&self) {}
+}
+
+#[test]
+fn a_sink_that_keeps_its_own_offsets_gets_each_message_once() {
+    let (broker, rows) = (broker(), Arc::default());
+    let mut running = connector(&broker)
+        .sink(["t"], Database(Arc::clone(&rows)))
+        .unwrap();
+    for number in 0..5 {
+        broker.producer().send(Record::new("t", [number])).unwrap();
+    }
+    assert!(running.finish().unwrap().retries > 0);
+    assert_eq!(*rows.lock().unwrap(), [0, 1, 2, 3, 4]);
+}

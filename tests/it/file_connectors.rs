@@ -1,0 +1,242 @@
+//! The file source and the file sink, on real files, through rotations and kills.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use logweir::connect::{Connector, FileSink, FileSource, ReadFormat, Running, WriteFormat};
+use logweir::{Broker, Error, Place, Record, TopicConfig, TopicPartition};
+use tempfile::TempDir;
+
+use crate::support::kill;
+
+struct Setup {
+    broker: Broker,
+    folder: TempDir,
+    path: PathBuf,
+}
+
+fn append(path: &Path, text: &str) {
+    let file = File::options().append(true).create(true).open(path);
+    file.unwrap().write_all(text.as_bytes()).unwrap();
+}
+
+impl Setup {
+    fn new() -> Self {
+        let (broker, folder) = (Broker::temporary().unwrap(), TempDir::new().unwrap());
+        broker.create_topic("t", TopicConfig::new(1)).unwrap();
+        let path = folder.path().join("app.log");
+        Self {
+            broker,
+            folder,
+            path,
+        }
+    }
+
+    fn source(&self, format: ReadFormat, follow: bool) -> Running {
+        let connector = Connector::new(&self.broker, "in").idle_interval(Duration::from_millis(1));
+        connector
+            .source(FileSource::new(&self.path, "t", format).follow(follow))
+            .unwrap()
+    }
+
+    fn sink(&self, format: WriteFormat) -> logweir::Result<String> {
+        let sink = FileSink::new(&self.path, format);
+        Connector::new(&self.broker, "out")
+            .sink(["t"], sink)?
+            .finish()?;
+        Ok(fs::read_to_string(&self.path).unwrap())
+    }
+
+    fn send(&self, value: &str) {
+        self.broker
+            .producer()
+            .send(Record::new("t", value))
+            .unwrap();
+    }
+
+    fn rotated(&self, number: u32) -> PathBuf {
+        self.folder.path().join(format!("app.log.{number}"))
+    }
+
+    fn values(&self) -> String {
+        let messages = self
+            .broker
+            .read(&TopicPartition::new("t", 0), 0, 999)
+            .unwrap();
+        let values = messages
+            .iter()
+            .map(|it| str::from_utf8(it.value().unwrap()).unwrap());
+        values.collect::<Vec<_>>().join(" ")
+    }
+
+    fn await_values(&self, expected: &str) {
+        let started = Instant::now();
+        while self.values().len() < expected.len() && started.elapsed().as_secs() < 20 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        assert_eq!(self.values(), expected);
+    }
+}
+
+#[test]
+fn a_table_goes_on_with_its_header_once_a_bad_row_is_mended() {
+    let setup = Setup::new();
+    fs::write(&setup.path, "a;b\n1;2\n3\n").unwrap();
+    let mut running = setup.source(ReadFormat::csv(), false);
+    let outcome = running.wait();
+    assert!(matches!(
+        outcome,
+        Err(Error::Malformed {
+            place: Place::Line(3),
+            ..
+        })
+    ));
+    assert_eq!(running.status().records, 1);
+
+    fs::write(&setup.path, "a;b\n1;2\n3;4").unwrap();
+    setup.source(ReadFormat::csv(), false).wait().unwrap();
+    assert_eq!(setup.values(), r#"{"a":"1","b":"2"} {"a":"3","b":"4"}"#);
+
+    fs::write(&setup.path, "a;b\n0;2\n3;4\n5;6\n").unwrap();
+    let outcome = setup.source(ReadFormat::csv(), false).wait();
+    assert!(matches!(outcome, Err(Error::Unusable { .. })));
+}
+
+#[test]
+fn a_followed_file_is_read_through_half_lines_renaming_truncation_and_saving() {
+    let setup = Setup::new();
+    let mut running = setup.source(ReadFormat::lines(), true);
+    append(&setup.path, "a\nb");
+    setup.await_values("a");
+    append(&setup.path, "b\n");
+    setup.await_values("a bb");
+
+    fs::rename(&setup.path, setup.rotated(1)).unwrap();
+    append(&setup.path, "");
+    append(&setup.rotated(1), "late");
+    append(&setup.path, "c\n");
+    setup.await_values("a bb late c");
+
+    fs::write(&setup.path, "longer\n").unwrap();
+    setup.await_values("a bb late c longer");
+
+    let draft = setup.folder.path().join("draft");
+    fs::write(&draft, "longer\nsaved\n").unwrap();
+    fs::rename(&draft, &setup.path).unwrap();
+    running.finish().unwrap();
+    assert_eq!(setup.values(), "a bb late c longer saved");
+}
+
+#[test]
+fn files_that_were_rotated_while_it_was_stopped_are_read_in_order() {
+    let setup = Setup::new();
+    let catch_up = || setup.source(ReadFormat::lines(), true).finish().unwrap();
+    append(&setup.path, "same\n");
+    catch_up();
+    append(&setup.path, "a\n");
+    fs::rename(&setup.path, setup.rotated(2)).unwrap();
+    append(&setup.rotated(1), "b\n");
+    append(&setup.path, "same\n");
+    catch_up();
+    assert_eq!(setup.values(), "same a b same");
+
+    // As logrotate's `copytruncate` does.
+    fs::remove_file(setup.rotated(2)).unwrap();
+    append(&setup.path, "c\n");
+    fs::copy(&setup.path, setup.rotated(1)).unwrap();
+    fs::write(&setup.path, "d\n").unwrap();
+    catch_up();
+    assert_eq!(setup.values(), "same a b same c d");
+}
+
+#[test]
+fn a_sink_keeps_what_others_wrote_while_it_was_stopped() {
+    let setup = Setup::new();
+    append(&setup.path, "mine");
+    setup.send("a");
+    assert_eq!(setup.sink(WriteFormat::lines()).unwrap(), "mine\na\n");
+    append(&setup.path, "also mine\n");
+    setup.send("b");
+    assert_eq!(
+        setup.sink(WriteFormat::lines()).unwrap(),
+        "mine\na\nalso mine\nb\n"
+    );
+}
+
+#[test]
+fn a_sink_cuts_off_what_it_never_committed() {
+    let setup = Setup::new();
+    setup.send(r#"{"n":1}"#);
+    setup.sink(WriteFormat::csv()).unwrap();
+    setup.send(r#"{"n":2,"extra":0}"#);
+    assert!(matches!(
+        setup.sink(WriteFormat::csv()),
+        Err(Error::Codec { .. })
+    ));
+    // It did not close, and this is what a crash in its write would have left.
+    append(&setup.path, "2");
+    assert_eq!(
+        setup.sink(WriteFormat::csv_columns(["n"])).unwrap(),
+        "n\n1\n2\n"
+    );
+}
+
+#[test]
+fn each_file_of_a_table_has_one_header() {
+    let setup = Setup::new();
+    setup.send(r#"{"a":1,"b":2}"#);
+    setup.sink(WriteFormat::csv()).unwrap();
+    setup.send(r#"{"b":4,"a":3}"#);
+    assert_eq!(setup.sink(WriteFormat::csv()).unwrap(), "a,b\n1,2\n3,4\n");
+    fs::rename(&setup.path, setup.rotated(1)).unwrap();
+    setup.send(r#"{"a":5}"#);
+    assert_eq!(setup.sink(WriteFormat::csv()).unwrap(), "a\n5\n");
+    fs::write(&setup.path, "x,y\n").unwrap();
+    assert!(matches!(
+        setup.sink(WriteFormat::csv()),
+        Err(Error::Unusable { .. })
+    ));
+}
+
+fn start_copying(folder: &Path) -> (Broker, [Running; 2]) {
+    let broker = Broker::open(folder.join("data")).unwrap();
+    broker.ensure_topic("t", TopicConfig::new(3)).unwrap();
+    let source = FileSource::new(folder.join("in"), "t", ReadFormat::lines()).follow(true);
+    let sink = FileSink::new(folder.join("out"), WriteFormat::lines());
+    let connector = |name| Connector::new(&broker, name).idle_interval(Duration::from_micros(200));
+    let running = [
+        connector("in").source(source),
+        connector("out").sink(["t"], sink),
+    ];
+    (broker, running.map(Result::unwrap))
+}
+
+#[test]
+fn a_file_is_copied_exactly_once_however_often_the_process_is_killed() {
+    if let Some(folder) = kill::job::<PathBuf>() {
+        let _copying = start_copying(&folder);
+        kill::report(&());
+        kill::wait_to_be_killed();
+    }
+    let (folder, mut random, mut lines) = (TempDir::new().unwrap(), fastrand::Rng::with_seed(8), 0);
+    for _ in 0..30 {
+        let mut child = kill::Child::<()>::start(&folder.path());
+        child.wait_for(1);
+        for _ in 0..random.u32(1..100) {
+            append(&folder.path().join("in"), &format!("{lines}\n"));
+            lines += 1;
+            std::thread::sleep(Duration::from_micros(300));
+        }
+        child.kill();
+    }
+    let (_broker, running) = start_copying(folder.path());
+    for mut connector in running {
+        connector.finish().unwrap();
+    }
+    let copy = fs::read_to_string(folder.path().join("out")).unwrap();
+    let mut copied: Vec<u32> = copy.lines().map(|line| line.parse().unwrap()).collect();
+    copied.sort();
+    assert_eq!(copied, Vec::from_iter(0..lines));
+}

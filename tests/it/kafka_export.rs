@@ -1,0 +1,96 @@
+//! Exporting a topic as Kafka's folders.
+
+use std::fs;
+
+use logweir::kafka::{self, Codec};
+use logweir::{Broker, Error, OwnedMessage, Record, SeekTo, TopicConfig, TopicPartition};
+use tempfile::TempDir;
+
+fn contents(broker: &Broker) -> Vec<(std::ops::Range<u64>, Vec<OwnedMessage>)> {
+    let read = |partition| {
+        let offsets = broker.offsets(&partition).unwrap();
+        let messages = broker.read(&partition, offsets.start, usize::MAX).unwrap();
+        (offsets, messages.into_iter().collect())
+    };
+    broker
+        .partitions("t")
+        .unwrap()
+        .into_iter()
+        .map(read)
+        .collect()
+}
+
+/// Partition 0 has every kind of record, 1 has wide gaps and a moved start, and 2 is empty.
+fn awkward_topic() -> Broker {
+    let broker = Broker::temporary().unwrap();
+    broker.create_topic("t", TopicConfig::new(3)).unwrap();
+    let (mut random, mut transaction) = (fastrand::Rng::with_seed(1), broker.transaction());
+    let large: Vec<_> = (0..70_000).map(|_| random.u8(..4)).collect();
+    let unusual = [
+        Record::empty("t").timestamp(i64::MIN),
+        Record::new("t", "").key("").timestamp(i64::MAX),
+        Record::tombstone("t", "k")
+            .header("h", [0xff])
+            .null_header("h"),
+        Record::new("t", &large),
+    ];
+    let usual =
+        (0..5000).map(|n| Record::new("t", format!("value {n}")).timestamp(random.i64(0..9999)));
+    for record in unusual.into_iter().chain(usual) {
+        transaction.send(record.partition(0)).unwrap();
+    }
+    let gappy = TopicPartition::new("t", 1);
+    for offset in [5, 9, 1 << 32, 1 << 40] {
+        transaction.skip_to(&gappy, offset).unwrap();
+        transaction
+            .send(Record::new("t", "far").partition(1))
+            .unwrap();
+    }
+    transaction.skip_to(&gappy, 1 << 41).unwrap();
+    transaction.commit().unwrap();
+    broker.delete_records(&gappy, 7).unwrap();
+    broker
+}
+
+#[test]
+fn an_export_imports_to_the_same_topic_in_every_codec() {
+    let here = awkward_topic();
+    for codec in Codec::ALL {
+        let (out, there) = (TempDir::new().unwrap(), Broker::temporary().unwrap());
+        let exported = kafka::export(&here, "t", out.path(), codec, |_| {}).unwrap();
+        assert_eq!(exported.records, 5007);
+        assert_eq!(fs::read_dir(out.path()).unwrap().count(), 3);
+        // Kafka cannot index a segment that spans more than 31 bits of offsets.
+        assert_eq!(fs::read_dir(&exported.folders[1]).unwrap().count(), 4);
+        kafka::import(&there, "t", &exported.folders, |_| {}).unwrap();
+        assert!(contents(&there) == contents(&here), "{codec:?}");
+    }
+}
+
+#[test]
+fn each_groups_offsets_get_a_file_whatever_its_name() {
+    let (broker, out) = (awkward_topic(), TempDir::new().unwrap());
+    for group in ["billing", "../up", ".._up"] {
+        broker.reset_offsets(group, "t", SeekTo::Offset(9)).unwrap();
+    }
+    let exported = kafka::export(&broker, "t", out.path(), Codec::None, |_| {}).unwrap();
+    assert_eq!(exported.offset_files.len(), 3);
+    assert!(
+        exported
+            .offset_files
+            .contains(&out.path().join("t.billing.csv"))
+    );
+    for path in exported.offset_files {
+        assert_eq!(path.parent(), Some(out.path()));
+        assert_eq!(fs::read_to_string(path).unwrap(), "t,0,9\nt,1,9\nt,2,0\n");
+    }
+}
+
+#[test]
+fn an_export_overwrites_nothing() {
+    let (broker, out) = (awkward_topic(), TempDir::new().unwrap());
+    fs::create_dir(out.path().join("t-2")).unwrap();
+    let outcome = kafka::export(&broker, "t", out.path(), Codec::None, |_| {});
+    assert!(matches!(outcome, Err(Error::Unusable { .. })));
+    assert_eq!(fs::read_dir(out.path()).unwrap().count(), 1);
+}
