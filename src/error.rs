@@ -161,6 +161,28 @@ pub enum Error {
         source: Arc<dyn std::error::Error + Send + Sync>,
     },
 
+    /// A stream topology is wrongly built, or does not fit the topics that it runs on.
+    #[error("stream application {application:?} cannot run: {reason}")]
+    InvalidTopology { application: String, reason: String },
+
+    /// A stream application stopped at this record, and has committed nothing of it.
+    #[error(
+        "cannot process the record at offset {offset} of {partition}: {source}; fix the code, or choose a dead-letter topic"
+    )]
+    Processing {
+        partition: TopicPartition,
+        offset: u64,
+        source: Arc<dyn std::error::Error + Send + Sync>,
+    },
+
+    /// A stream application stopped while it closed a window or ran a timer.
+    #[error("a timer or closing window of {state:?}, partition {partition}, failed: {source}")]
+    Timer {
+        state: String,
+        partition: u32,
+        source: Arc<dyn std::error::Error + Send + Sync>,
+    },
+
     /// These records are damaged; seek to `offsets.end` to go on without them.
     #[error(
         "offsets {offsets:?} of {partition} are damaged in {path:?}; restore the file, or seek past them"

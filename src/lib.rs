@@ -54,6 +54,9 @@ pub mod kafka;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+#[cfg(feature = "streams")]
+pub mod streams;
+
 pub use broker::{Broker, PartitionDescription, Stats, TopicDescription};
 pub use codec::{Codec, Topic};
 pub use consumer::{

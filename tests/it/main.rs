@@ -44,6 +44,8 @@ mod read_only;
 mod reopening;
 #[cfg(feature = "testing")]
 mod retention;
+#[cfg(all(feature = "streams", feature = "testing"))]
+mod streams;
 #[cfg(feature = "connect")]
 mod text_formats;
 mod topics;

@@ -1,0 +1,30 @@
+//! How a record passes from one operator to the next.
+//!
+//! Operators are closures that own no state, so one graph of them serves every partition and
+//! thread. What differs between partitions reaches them in the [`Context`].
+
+mod context;
+mod outbox;
+mod outlet;
+
+use std::panic::{self, AssertUnwindSafe};
+
+pub use context::Totals;
+pub(super) use context::{Context, StoreId};
+pub(super) use outbox::Outbox;
+pub(super) use outlet::{Event, Outlet};
+
+use crate::BoxError;
+
+/// The result of an operator, which may run the user's code.
+pub(super) type Outcome<T = ()> = Result<T, BoxError>;
+
+/// Turns a panic of the user's code into an error. The caller discards what it was changing.
+#[inline]
+pub(super) fn guarded<T>(work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied());
+        Err(format!("it panicked with {:?}", text.unwrap_or("no message")).into())
+    })
+}

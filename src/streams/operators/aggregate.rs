@@ -1,0 +1,128 @@
+//! Counting, reducing and aggregating by key, over all time.
+
+use super::{Stream, Table};
+use crate::streams::flow::Event;
+use crate::streams::plan::StoreKind;
+use crate::streams::state::{Entry, NEVER, ONLY, Place, Store};
+use crate::streams::{Data, Key};
+
+type Add<V, A> = Box<dyn Fn(&mut A, &V) + Send + Sync>;
+
+/// How values of type `V` add up to an `A`.
+pub(super) struct Fold<V, A> {
+    pub first: Box<dyn Fn(&V) -> A + Send + Sync>,
+    pub add: Add<V, A>,
+    /// Adds a later session to an earlier one.
+    pub merge: Add<A, A>,
+}
+
+impl<V> Fold<V, u64> {
+    pub(super) fn count() -> Self {
+        Self {
+            first: Box::new(|_| 1),
+            add: Box::new(|count, _| *count += 1),
+            merge: Box::new(|count, other| *count += other),
+        }
+    }
+}
+
+impl<V: Data> Fold<V, V> {
+    pub(super) fn reduce(f: impl Fn(&V, &V) -> V + Send + Sync + 'static) -> Self {
+        let f = std::sync::Arc::new(f);
+        let add = move |total: &mut V, value: &V| *total = f(total, value);
+        Self {
+            first: Box::new(V::clone),
+            add: Box::new(add.clone()),
+            merge: Box::new(add),
+        }
+    }
+}
+
+impl<V, A: Data> Fold<V, A> {
+    pub(super) fn new(
+        initial: A,
+        add: impl Fn(&mut A, &V) + Send + Sync + 'static,
+        merge: impl Fn(&mut A, &A) + Send + Sync + 'static,
+    ) -> Self {
+        let add = std::sync::Arc::new(add);
+        let add = move |total: &mut A, value: &V| add(total, value);
+        let add_first = add.clone();
+        let first = move |value: &V| {
+            let mut total = initial.clone();
+            add_first(&mut total, value);
+            total
+        };
+        Self {
+            first: Box::new(first),
+            add: Box::new(add),
+            merge: Box::new(merge),
+        }
+    }
+
+    /// Adds a value to the entry at this place, which is made if need be.
+    #[inline]
+    pub(super) fn apply<K: Key>(
+        &self,
+        store: &mut Store<K, A>,
+        place: Place,
+        (value, timestamp): (&V, i64),
+        deadline: i64,
+    ) {
+        match store.edit(place) {
+            Some(entry) => {
+                (self.add)(&mut entry.value, value);
+                entry.timestamp = entry.timestamp.max(timestamp);
+            }
+            None => store.put(place, Entry::new((self.first)(value), timestamp, deadline)),
+        }
+    }
+}
+
+/// Each of these keeps state under a `name`, by which it is [queried](crate::streams::View) and
+/// found again after a restart. Records without a key are skipped.
+impl<'b, K: Key, V: Data> Stream<'b, K, V> {
+    /// How many records each key has had.
+    pub fn count(self, name: &str) -> Table<'b, K, u64> {
+        self.fold(name, Fold::count())
+    }
+
+    /// Each key's values combined: `f` takes the result so far, and the next value.
+    pub fn reduce(
+        self,
+        name: &str,
+        f: impl Fn(&V, &V) -> V + Send + Sync + 'static,
+    ) -> Table<'b, K, V> {
+        self.fold(name, Fold::reduce(f))
+    }
+
+    /// For each key, `initial` with every value added to it.
+    pub fn aggregate<A: Data>(
+        self,
+        name: &str,
+        initial: A,
+        add: impl Fn(&mut A, &V) + Send + Sync + 'static,
+    ) -> Table<'b, K, A> {
+        self.fold(name, Fold::new(initial, add, |_, _| ()))
+    }
+
+    fn fold<A: Data>(self, name: &str, fold: Fold<V, A>) -> Table<'b, K, A> {
+        let stream = self.place(name);
+        let id = (stream.builder).add_store(name, StoreKind::Table, stream.source());
+        let changes = stream.then(move |next, cx, event| {
+            let Some(key) = event.key else {
+                return cx.skip();
+            };
+            let store = cx.store(id)?;
+            let place = (store.row(&key), ONLY);
+            fold.apply(store, place, (&event.value, event.timestamp), NEVER);
+            match store.get(place).filter(|_| next.is_connected()).cloned() {
+                Some(total) => next.emit(
+                    cx,
+                    Event::new(Some(key), Some(total.value), total.timestamp),
+                ),
+                None => Ok(()),
+            }
+        });
+        Table::new(name, id, changes)
+    }
+}

@@ -1,0 +1,232 @@
+//! The low-level operator: the user's code, with a value and timers for each key.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Stream;
+use crate::BoxError;
+use crate::streams::flow::{Context, Event, Outcome, Outlet, StoreId};
+use crate::streams::plan::StoreKind;
+use crate::streams::state::{Entry, NEVER, ONLY, Place, Store};
+use crate::streams::{Data, Key};
+
+/// Your own operator, for [`Stream::process`]. Its state and timers are committed with its input
+/// and output, and survive restarts and rebalances.
+///
+/// ```
+/// use logweir::BoxError;
+/// use logweir::streams::{Processor, Scope};
+///
+/// /// Passes a reading on only if it differs from the sensor's last.
+/// struct Changes;
+///
+/// impl Processor<String, i64> for Changes {
+///     type State = i64;
+///     type Output = i64;
+///
+///     fn process(&self, reading: i64, scope: &mut Scope<String, i64, i64>) -> Result<(), BoxError> {
+///         if scope.state() != Some(&reading) {
+///             scope.set_state(reading);
+///             scope.emit(reading);
+///         }
+///         Ok(())
+///     }
+/// }
+/// ```
+pub trait Processor<K, V>: Send + Sync + 'static {
+    /// What is kept for each key.
+    type State: Data;
+    /// What is passed on.
+    type Output: 'static;
+
+    /// Handles one record. Those without a key are skipped.
+    ///
+    /// # Errors
+    ///
+    /// Any: the record then fails, as in [`Stream::try_map`].
+    fn process(
+        &self,
+        value: V,
+        scope: &mut Scope<'_, K, Self::State, Self::Output>,
+    ) -> Result<(), BoxError>;
+
+    /// Handles a timer that has come due for the scope's key.
+    ///
+    /// # Errors
+    ///
+    /// Any: the application then stops.
+    fn on_timer(
+        &self,
+        timer: Timer,
+        scope: &mut Scope<'_, K, Self::State, Self::Output>,
+    ) -> Result<(), BoxError> {
+        let _ = (timer, scope);
+        Ok(())
+    }
+}
+
+/// When to call [`Processor::on_timer`], in milliseconds since the Unix epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Timer {
+    /// Once the processor has seen a record at least this new in the key's partition.
+    EventTime(i64),
+    /// Once the [broker's clock](crate::Broker::now) has reached this.
+    Clock(i64),
+}
+
+/// What a [`Processor`] can do for the key at hand, whose state is an `S` and output an `O`.
+pub struct Scope<'a, K, S, O> {
+    key: &'a K,
+    timestamp: i64,
+    now: i64,
+    store: &'a mut Store<K, S>,
+    place: Place,
+    /// Each with whether it is to be set, or else cancelled.
+    timers: Vec<(Timer, bool)>,
+    outputs: Vec<O>,
+}
+
+impl<K: Key, S: Data, O> Scope<'_, K, S, O> {
+    /// The key of the record or timer.
+    pub fn key(&self) -> &K {
+        self.key
+    }
+
+    /// The record's event time, or the time that the timer was set for. Output carries it.
+    pub fn timestamp(&self) -> i64 {
+        self.timestamp
+    }
+
+    /// The [broker's clock](crate::Broker::now).
+    pub fn now(&self) -> i64 {
+        self.now
+    }
+
+    /// The key's state, if it has any.
+    pub fn state(&self) -> Option<&S> {
+        self.store.get(self.place).map(|entry| &entry.value)
+    }
+
+    /// The key's state, if it has any, to change in place.
+    pub fn state_mut(&mut self) -> Option<&mut S> {
+        self.store.edit(self.place).map(|entry| &mut entry.value)
+    }
+
+    /// Replaces the key's state.
+    pub fn set_state(&mut self, state: S) {
+        (self.store).put(self.place, Entry::new(state, self.timestamp, NEVER));
+    }
+
+    /// Deletes the key's state, and returns it. Its timers stay.
+    pub fn take_state(&mut self) -> Option<S> {
+        self.store.remove(self.place).map(|entry| entry.value)
+    }
+
+    /// Sets a timer for the key. It fires once, however often it is set.
+    pub fn set_timer(&mut self, timer: Timer) {
+        self.timers.push((timer, true));
+    }
+
+    /// Cancels the key's timer, if it is set.
+    pub fn cancel_timer(&mut self, timer: Timer) {
+        self.timers.push((timer, false));
+    }
+
+    /// Passes a value on, under the key.
+    pub fn emit(&mut self, output: O) {
+        self.outputs.push(output);
+    }
+}
+
+impl<K, S, O> fmt::Debug for Scope<'_, K, S, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Scope").field("timestamp", &self.timestamp)).finish_non_exhaustive()
+    }
+}
+
+impl<'b, K: Key, V: Data> Stream<'b, K, V> {
+    /// Runs a [`Processor`] on each record. Its state can be
+    /// [queried](crate::streams::Topology::view) under `name`.
+    pub fn process<P: Processor<K, V>>(self, name: &str, processor: P) -> Stream<'b, K, P::Output> {
+        let stream = self.place(name);
+        let (builder, source) = (stream.builder, stream.source());
+        let results = stream.sibling::<K, P::Output>();
+        let host = Arc::new(Host {
+            states: builder.add_store(name, StoreKind::Table, source),
+            timers: builder.add_store(&format!("{name}_timers"), StoreKind::Private, source),
+            alarms: builder.add_store(&format!("{name}_alarms"), StoreKind::Alarms, source),
+            results: results.outlet.clone(),
+        });
+        let processor = Arc::new(processor);
+        let kinds: [(_, fn(i64) -> Timer); 2] =
+            [(host.timers, Timer::EventTime), (host.alarms, Timer::Clock)];
+        for (id, timer) in kinds {
+            let (host, processor) = (Arc::clone(&host), Arc::clone(&processor));
+            builder.on_due(id, move |cx, place @ (row, (time, _))| {
+                let timers = cx.store(id)?;
+                timers.remove(place);
+                let key = timers.key(row).clone();
+                host.run(cx, &key, time, |scope| {
+                    processor.on_timer(timer(time), scope)
+                })
+            });
+        }
+        stream.outlet.connect(move |cx, event| {
+            let Some(key) = &event.key else {
+                return cx.skip();
+            };
+            let seen = event.timestamp.min(cx.horizon);
+            cx.store(host.timers)?.advance(seen);
+            host.run(cx, key, event.timestamp, |scope| {
+                processor.process(event.value, scope)
+            })
+        });
+        results
+    }
+}
+
+/// A processor's stores and output.
+struct Host<K, S, O> {
+    states: StoreId<K, S>,
+    timers: StoreId<K, ()>,
+    alarms: StoreId<K, ()>,
+    results: Outlet<K, O>,
+}
+
+impl<K: Key, S: Data, O> Host<K, S, O> {
+    fn run(
+        &self,
+        cx: &mut Context<'_>,
+        key: &K,
+        timestamp: i64,
+        call: impl FnOnce(&mut Scope<'_, K, S, O>) -> Outcome,
+    ) -> Outcome {
+        let (now, store) = (cx.now, cx.store(self.states)?);
+        let mut scope = Scope {
+            key,
+            timestamp,
+            now,
+            place: (store.row(key), ONLY),
+            store,
+            timers: Vec::new(),
+            outputs: Vec::new(),
+        };
+        call(&mut scope)?;
+        let (timers, outputs) = (scope.timers, scope.outputs);
+        for (timer, is_set) in timers {
+            let (store, time) = match timer {
+                Timer::EventTime(time) => (cx.store(self.timers)?, time),
+                Timer::Clock(time) => (cx.store(self.alarms)?, time),
+            };
+            let place = (store.row(key), (time, 0));
+            match is_set {
+                true => store.put(place, Entry::new((), timestamp, time)),
+                false => drop(store.remove(place)),
+            }
+        }
+        let mut events = outputs
+            .into_iter()
+            .map(|output| Event::new(Some(key.clone()), output, timestamp));
+        events.try_for_each(|event| self.results.emit(cx, event))
+    }
+}

@@ -1,0 +1,57 @@
+//! Brings each key's records into one task, by way of a topic.
+
+use std::sync::Arc;
+
+use super::Stream;
+use crate::streams::data::{pack, unpack};
+use crate::streams::flow::Event;
+use crate::streams::plan::{Keys, Role, Source, split_horizon, topic_name};
+use crate::streams::{Data, Key};
+
+impl<K: Key, V: Data> Stream<'_, K, V> {
+    /// The same records, placed by key for the state called `name`.
+    pub(super) fn place(self, name: &str) -> Self {
+        if self.is_placed {
+            return self;
+        }
+        let topic = self.unused_topic(name);
+        let sink = self.builder.add_sink(&topic);
+        let sources = &mut self.builder.plan.borrow_mut().sources;
+        let (id, keys) = (sources.len(), Arc::new(Keys::<K>::undecided()));
+        let mut source = Source::new(topic, keys.clone());
+        source.feeders = self.origins;
+
+        let placed = Self::placed(self.builder, id);
+        let (next, read_keys) = (placed.outlet.clone(), Arc::clone(&keys));
+        source.readers.push(Box::new(move |cx, message| {
+            let (horizon, value) = split_horizon(message).ok_or("no stream wrote it")?;
+            let key = message.key().map(|key| read_keys.decode(key)).transpose()?;
+            cx.horizon = horizon;
+            next.emit(cx, Event::new(key, unpack(value)?, message.timestamp()))
+        }));
+        sources.push(source);
+
+        self.outlet.connect(move |cx, event| {
+            let horizon = cx.horizon.min(cx.horizons[id]);
+            let key = (event.key.as_ref()).map(|key| |out: &mut _| keys.encode(key, out));
+            let value = |out: &mut Vec<u8>| {
+                out.extend(horizon.to_be_bytes());
+                pack(&event.value, out)
+            };
+            cx.outbox.push(sink, event.timestamp, key, Some(value))
+        });
+        placed
+    }
+
+    /// Several streams may be placed for one table, so later ones are numbered.
+    fn unused_topic(&self, name: &str) -> String {
+        let plan = self.builder.plan.borrow();
+        let named = |name: &str| topic_name(&plan.application, name, Role::Repartition);
+        let (mut topic, mut number) = (named(name), 1);
+        while plan.sources.iter().any(|source| source.topic == topic) {
+            number += 1;
+            topic = named(&format!("{name}_{number}"));
+        }
+        topic
+    }
+}

@@ -1,0 +1,228 @@
+//! A stream, and the operators that keep no state.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::Builder;
+use crate::streams::flow::{Context, Event, Outcome, Outlet};
+use crate::streams::plan::SourceId;
+use crate::{BoxError, Codec, Topic};
+
+/// Values of type `V`, each with an event time and, if its record had one, a key of type `K`.
+///
+/// As with an iterator, closures take the value; key, time and headers ride along.
+/// [`with_key`](Self::with_key) shows the key, and [`key_by`](Self::key_by) sets it. Each operator
+/// uses up the stream: clone it to send its records several ways.
+#[must_use = "a stream's records go nowhere until it is sent `to` a topic, or into state"]
+pub struct Stream<'b, K, V> {
+    pub(super) builder: &'b Builder,
+    pub(super) outlet: Outlet<K, V>,
+    /// The sources whose records arrive here with no topic in between. Never empty.
+    pub(super) origins: BTreeSet<SourceId>,
+    /// Whether all records with one key are in one task.
+    pub(super) is_placed: bool,
+}
+
+impl<'b, K: 'static, V: 'static> Stream<'b, K, V> {
+    /// Changes each value.
+    pub fn map<U: 'static>(self, f: impl Fn(V) -> U + Send + Sync + 'static) -> Stream<'b, K, U> {
+        self.filter_map(move |value| Some(f(value)))
+    }
+
+    /// Changes each value, or fails the record: the application then stops, or sends the record to
+    /// its [dead letters](Builder::dead_letters).
+    pub fn try_map<U: 'static, E: Into<BoxError>>(
+        self,
+        f: impl Fn(V) -> Result<U, E> + Send + Sync + 'static,
+    ) -> Stream<'b, K, U> {
+        self.then(move |next, cx, event| {
+            let value = f(event.value).map_err(Into::into)?;
+            next.emit(cx, Event::new(event.key, value, event.timestamp))
+        })
+    }
+
+    /// Keeps the values that pass the test.
+    pub fn filter(self, test: impl Fn(&V) -> bool + Send + Sync + 'static) -> Self {
+        self.filter_map(move |value| test(&value).then_some(value))
+    }
+
+    /// Changes each value, or drops it.
+    pub fn filter_map<U: 'static>(
+        self,
+        f: impl Fn(V) -> Option<U> + Send + Sync + 'static,
+    ) -> Stream<'b, K, U> {
+        self.then(move |next, cx, event| match f(event.value) {
+            Some(value) => next.emit(cx, Event::new(event.key, value, event.timestamp)),
+            None => Ok(()),
+        })
+    }
+
+    /// Turns each value into any number of them.
+    pub fn flat_map<I: IntoIterator<Item: 'static>>(
+        self,
+        f: impl Fn(V) -> I + Send + Sync + 'static,
+    ) -> Stream<'b, K, I::Item>
+    where
+        K: Clone,
+    {
+        self.then(move |next, cx, event| {
+            f(event.value).into_iter().try_for_each(|value| {
+                next.emit(cx, Event::new(event.key.clone(), value, event.timestamp))
+            })
+        })
+    }
+
+    /// Looks at each value. After a crash or a rebalance it may see a value again.
+    pub fn inspect(self, f: impl Fn(&V) + Send + Sync + 'static) -> Self {
+        self.filter(move |value| {
+            f(value);
+            true
+        })
+    }
+
+    /// Pairs each value with its key, for the operators that follow. A record that has no key fails.
+    pub fn with_key(self) -> Stream<'b, K, (K, V)>
+    where
+        K: Clone,
+    {
+        self.then(|next, cx, event| {
+            let key = (event.key.clone()).ok_or("it has no key, which `with_key` needs")?;
+            next.emit(
+                cx,
+                Event::new(event.key, (key, event.value), event.timestamp),
+            )
+        })
+    }
+
+    /// Gives each record a new key. If state or a join follows, the stream is repartitioned.
+    pub fn key_by<L: 'static>(
+        self,
+        key: impl Fn(&V) -> L + Send + Sync + 'static,
+    ) -> Stream<'b, L, V> {
+        let keyed = self.then(move |next, cx, event| {
+            let key = key(&event.value);
+            next.emit(cx, Event::new(Some(key), event.value, event.timestamp))
+        });
+        keyed.repartition()
+    }
+
+    /// Changes each key, as [`key_by`](Self::key_by) does. A record that has none stays so.
+    pub fn map_key<L: 'static>(
+        self,
+        f: impl Fn(K) -> L + Send + Sync + 'static,
+    ) -> Stream<'b, L, V> {
+        let keyed = self.then(move |next, cx, event| {
+            next.emit(
+                cx,
+                Event::new(event.key.map(&f), event.value, event.timestamp),
+            )
+        });
+        keyed.repartition()
+    }
+
+    /// Has the stream repartitioned before any state or join that follows. For a topic whose
+    /// producers chose partitions themselves, or that is not partitioned like its partner in a join.
+    pub fn repartition(mut self) -> Self {
+        self.is_placed = false;
+        self
+    }
+
+    /// Splits the stream: the values that pass the test, and the others.
+    pub fn branch(self, test: impl Fn(&V) -> bool + Send + Sync + 'static) -> (Self, Self) {
+        let failed = self.sibling();
+        let others = failed.outlet.clone();
+        let passed = self.then(move |next, cx, event| {
+            if test(&event.value) { next } else { &others }.emit(cx, event)
+        });
+        (passed, failed)
+    }
+
+    /// The records of both streams.
+    pub fn merge(self, other: Self) -> Self {
+        let mut merged = self.then(|next, cx, event| next.emit(cx, event));
+        if merged.builder.owns(&other) {
+            merged.is_placed &= other.is_placed && other.origins == merged.origins;
+            merged.origins.extend(&other.origins);
+        }
+        let next = merged.outlet.clone();
+        other.outlet.connect(move |cx, event| next.emit(cx, event));
+        merged
+    }
+
+    /// Writes each record to the topic, which must exist, in the partition of its key.
+    pub fn to(self, topic: &Topic<K, V>) {
+        self.write(topic, |value| Some(value));
+    }
+
+    /// Writes a tombstone where `value` gives none.
+    pub(super) fn write<U: 'static>(
+        self,
+        topic: &Topic<K, U>,
+        value: impl Fn(&V) -> Option<&U> + Send + Sync + 'static,
+    ) {
+        let sink = self.builder.add_sink(topic.name());
+        let (keys, values) = (topic.key_codec(), topic.value_codec());
+        self.outlet.connect(move |cx, event| {
+            let key = (event.key.as_ref()).map(|key| |out: &mut _| keys.encode(key, out));
+            let value = value(&event.value).map(|value| |out: &mut _| values.encode(value, out));
+            cx.outbox.push(sink, event.timestamp, key, value)
+        });
+    }
+
+    /// Adds an operator, which hands its results to the outlet that it is given.
+    pub(super) fn then<L: 'static, U: 'static>(
+        self,
+        operator: impl Fn(&Outlet<L, U>, &mut Context<'_>, Event<K, V>) -> Outcome
+        + Send
+        + Sync
+        + 'static,
+    ) -> Stream<'b, L, U> {
+        let results = self.sibling();
+        let next = results.outlet.clone();
+        (self.outlet).connect(move |cx, event| operator(&next, cx, event));
+        results
+    }
+}
+
+impl<'b, K, V> Stream<'b, K, V> {
+    /// The stream of a source's records, for its reader to fill.
+    pub(super) fn placed(builder: &'b Builder, source: SourceId) -> Self {
+        Self {
+            builder,
+            outlet: Outlet::new(),
+            origins: [source].into(),
+            is_placed: true,
+        }
+    }
+
+    /// A stream in the same tasks as this one, that nothing fills yet.
+    pub(super) fn sibling<L, U>(&self) -> Stream<'b, L, U> {
+        Stream {
+            builder: self.builder,
+            outlet: Outlet::new(),
+            origins: self.origins.clone(),
+            is_placed: self.is_placed,
+        }
+    }
+
+    /// One of its origins. If it is placed, the others are read together with that one.
+    pub(super) fn source(&self) -> SourceId {
+        self.origins.first().copied().unwrap_or_default()
+    }
+}
+
+impl<K: Clone, V: Clone> Clone for Stream<'_, K, V> {
+    fn clone(&self) -> Self {
+        let outlet = self.outlet.fork();
+        Self {
+            outlet,
+            ..self.sibling()
+        }
+    }
+}
+
+impl<K, V> fmt::Debug for Stream<'_, K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,232 @@
+//! Joining two streams within a window of event time.
+//!
+//! Each side keeps its records until any partner would be late. A record that is to be reported
+//! even without a partner falls due earlier, when its own window closes.
+
+use std::sync::Arc;
+
+use super::{Builder, Stream};
+use crate::Topic;
+use crate::streams::flow::{Context, Event, Outcome, Outlet, StoreId};
+use crate::streams::plan::StoreKind;
+use crate::streams::state::{Entry, Place};
+use crate::streams::{Data, JoinWindow, Key};
+
+/// Each of these keeps state under a `name`. A result has the later of its two records' times.
+///
+/// A record is *late* if its window had closed when it came. It is
+/// [counted](crate::streams::Totals::late), meets only the partners that are still kept, and is
+/// not kept itself.
+impl<'b, K: Key, V: Data> Stream<'b, K, V> {
+    /// Combines each pair of records, one from each stream, that have one key and are near in time.
+    pub fn join<R: Data, U: 'static>(
+        self,
+        name: &str,
+        other: Stream<'b, K, R>,
+        window: JoinWindow,
+        f: impl Fn(&V, &R) -> U + Send + Sync + 'static,
+    ) -> Joined<'b, K, V, R, U> {
+        let combine = move |left: Option<&V>, right: Option<&R>| Some(f(left?, right?));
+        self.pair(name, other, window, [false, false], combine)
+    }
+
+    /// As [`join`](Self::join), and a record of this stream that has found no partner when its
+    /// window closes is combined with `None`. So is one without a key, at once.
+    pub fn left_join<R: Data, U: 'static>(
+        self,
+        name: &str,
+        other: Stream<'b, K, R>,
+        window: JoinWindow,
+        f: impl Fn(&V, Option<&R>) -> U + Send + Sync + 'static,
+    ) -> Joined<'b, K, V, R, U> {
+        let combine = move |left: Option<&V>, right: Option<&R>| Some(f(left?, right));
+        self.pair(name, other, window, [true, false], combine)
+    }
+
+    /// As [`left_join`](Self::left_join), for the records of both streams.
+    pub fn outer_join<R: Data, U: 'static>(
+        self,
+        name: &str,
+        other: Stream<'b, K, R>,
+        window: JoinWindow,
+        f: impl Fn(Option<&V>, Option<&R>) -> U + Send + Sync + 'static,
+    ) -> Joined<'b, K, V, R, U> {
+        let combine = move |left: Option<&V>, right: Option<&R>| Some(f(left, right));
+        self.pair(name, other, window, [true, true], combine)
+    }
+
+    fn pair<R: Data, U: 'static>(
+        self,
+        name: &str,
+        other: Stream<'b, K, R>,
+        window: JoinWindow,
+        is_outer: [bool; 2],
+        combine: impl Fn(Option<&V>, Option<&R>) -> Option<U> + Send + Sync + 'static,
+    ) -> Joined<'b, K, V, R, U> {
+        let (left_name, right_name) = (format!("{name}_left"), format!("{name}_right"));
+        let (left, right) = (self.place(&left_name), other.place(&right_name));
+        let builder = left.builder;
+        builder.join(&left, &right);
+        let lefts = builder.add_store(&left_name, StoreKind::Private, left.source());
+        let rights = builder.add_store(&right_name, StoreKind::Private, left.source());
+
+        let mut results = left.sibling();
+        if builder.owns(&right) {
+            results.origins.extend(&right.origins);
+        }
+        let (late_left, late_right) = (left.sibling(), right.sibling());
+        let combine = Arc::new(combine);
+        let mirrored = Arc::clone(&combine);
+        let left_side = Side {
+            stores: (lefts, rights),
+            window,
+            is_outer: is_outer[0],
+            combine: Box::new(move |left, right| combine(Some(left), right)),
+            results: results.outlet.clone(),
+            late: late_left.outlet.clone(),
+        };
+        let right_side = Side {
+            stores: (rights, lefts),
+            window: window.mirrored(),
+            is_outer: is_outer[1],
+            combine: Box::new(move |right, left| mirrored(left, Some(right))),
+            results: results.outlet.clone(),
+            late: late_right.outlet.clone(),
+        };
+        left_side.connect(builder, &left.outlet);
+        right_side.connect(builder, &right.outlet);
+        Joined {
+            results,
+            late: (late_left, late_right),
+        }
+    }
+}
+
+/// A join of a stream of `L` with a stream of `R`, which gives `U`.
+#[derive(Debug)]
+#[must_use = "a join's `results` go nowhere until they are taken"]
+pub struct Joined<'b, K, L, R, U> {
+    results: Stream<'b, K, U>,
+    late: (Stream<'b, K, L>, Stream<'b, K, R>),
+}
+
+impl<'b, K: Key, L: Data, R: Data, U: 'static> Joined<'b, K, L, R, U> {
+    /// Writes each side's late records to a topic.
+    pub fn late_to(self, left: &Topic<K, L>, right: &Topic<K, R>) -> Self {
+        self.late.0.clone().to(left);
+        self.late.1.clone().to(right);
+        self
+    }
+
+    /// The results, to work on further.
+    pub fn results(self) -> Stream<'b, K, U> {
+        self.results
+    }
+
+    /// Writes the results to the topic.
+    pub fn to(self, topic: &Topic<K, U>) {
+        self.results.to(topic);
+    }
+}
+
+/// A kept value, and whether it is yet to be reported if no partner comes.
+type Kept<V> = (V, bool);
+
+type Combine<V, O, U> = Box<dyn Fn(&V, Option<&O>) -> Option<U> + Send + Sync>;
+
+/// The join as the stream of `V` sees it; the other one is of `O`.
+struct Side<K, V, O, U> {
+    stores: (StoreId<K, Kept<V>>, StoreId<K, Kept<O>>),
+    window: JoinWindow,
+    is_outer: bool,
+    combine: Combine<V, O, U>,
+    results: Outlet<K, U>,
+    late: Outlet<K, V>,
+}
+
+impl<K: Key, V: Data, O: Data, U: 'static> Side<K, V, O, U> {
+    fn connect(self, builder: &Builder, input: &Outlet<K, V>) {
+        let side = Arc::new(self);
+        let expiring = Arc::clone(&side);
+        builder.on_due(side.stores.0, move |cx, place| expiring.expire(cx, place));
+        input.connect(move |cx, event| side.arrive(cx, event));
+    }
+
+    fn arrive(&self, cx: &mut Context<'_>, event: Event<K, V>) -> Outcome {
+        let ((own, others), time) = (self.stores, event.timestamp);
+        let Some(key) = &event.key else {
+            return match self.is_outer {
+                true => self.report_alone(cx, None, &event.value, time),
+                false => cx.skip(),
+            };
+        };
+        let seen = time.min(cx.horizon);
+        cx.store(others)?.advance(seen);
+        let is_late = self.window.closes_at(time) <= cx.store(own)?.advance(seen);
+        let is_alone = !self.meet_partners(cx, key, &event.value, time)? && self.is_outer;
+        if is_late {
+            if is_alone {
+                self.report_alone(cx, Some(key.clone()), &event.value, time)?;
+            }
+            cx.totals.late += 1;
+            return self.late.emit(cx, event);
+        }
+        let deadline = match is_alone {
+            true => self.window.closes_at(time),
+            false => self.window.expires_at(time),
+        };
+        let store = cx.store(own)?;
+        let row = store.row(key);
+        store.append(row, Entry::new((event.value, is_alone), time, deadline));
+        Ok(())
+    }
+
+    /// Emits a result for each partner, and says whether there were any.
+    fn meet_partners(&self, cx: &mut Context<'_>, key: &K, value: &V, time: i64) -> Outcome<bool> {
+        let others = cx.store(self.stores.1)?;
+        let Some(row) = others.find(key) else {
+            return Ok(false);
+        };
+        let first = time.saturating_sub(self.window.before);
+        let partners = others.range(row, first, time.saturating_add(self.window.after));
+        let meet = |(slot, partner): (_, &Entry<Kept<O>>)| {
+            let (other, was_alone) = &partner.value;
+            (slot, *was_alone, (self.combine)(value, Some(other)))
+        };
+        let met: Vec<_> = partners.map(meet).collect();
+        let has_met = !met.is_empty();
+        for (slot, was_alone, result) in met {
+            if was_alone && let Some(partner) = cx.store(self.stores.1)?.edit((row, slot)) {
+                partner.value.1 = false;
+            }
+            if let Some(result) = result {
+                (self.results).emit(cx, Event::new(Some(key.clone()), result, time.max(slot.0)))?;
+            }
+        }
+        Ok(has_met)
+    }
+
+    fn expire(&self, cx: &mut Context<'_>, place: Place) -> Outcome {
+        let store = cx.store(self.stores.0)?;
+        let Some(kept) = store.remove(place) else {
+            return Ok(());
+        };
+        let ((value, is_alone), time) = (kept.value, kept.timestamp);
+        if is_alone {
+            let key = store.key(place.0).clone();
+            self.report_alone(cx, Some(key), &value, time)?;
+        }
+        let expiry = self.window.expires_at(time);
+        if kept.deadline < expiry {
+            (cx.store(self.stores.0)?).put(place, Entry::new((value, false), time, expiry));
+        }
+        Ok(())
+    }
+
+    fn report_alone(&self, cx: &mut Context<'_>, key: Option<K>, value: &V, time: i64) -> Outcome {
+        match (self.combine)(value, None) {
+            Some(result) => self.results.emit(cx, Event::new(key, result, time)),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Tables, and the joins that look keys up in them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Stream;
+use crate::Topic;
+use crate::streams::flow::{Context, Event, Outcome, StoreId};
+use crate::streams::plan::StoreKind;
+use crate::streams::state::{Entry, NEVER, ONLY};
+use crate::streams::{Data, Key};
+
+/// The latest value of each key. Every table has a name, under which it can be
+/// [queried](crate::streams::Topology::view).
+#[derive(Clone)]
+pub struct Table<'b, K: Clone, V: Clone> {
+    name: String,
+    store: StoreId<K, V>,
+    changes: Stream<'b, K, Option<V>>,
+}
+
+impl<'b, K: Key, V: Data> Table<'b, K, V> {
+    /// Each new value. Deletions are left out.
+    pub fn updates(&self) -> Stream<'b, K, V> {
+        self.changes().filter_map(|value| value)
+    }
+
+    /// Each new value, and `None` for each deletion.
+    pub fn changes(&self) -> Stream<'b, K, Option<V>> {
+        self.changes.clone()
+    }
+
+    /// Writes each change to the topic, a deletion as a tombstone.
+    pub fn to(&self, topic: &Topic<K, V>) {
+        self.changes().write(topic, Option::as_ref);
+    }
+
+    /// A table of what `f` makes of each value, without the keys for which it gives `None`.
+    pub fn filter_map<U: Data>(
+        &self,
+        name: &str,
+        f: impl Fn(V) -> Option<U> + Send + Sync + 'static,
+    ) -> Table<'b, K, U> {
+        Table::of_changes(name, self.changes().map(move |value| value.and_then(&f)))
+    }
+
+    /// A table of the keys that both tables have.
+    pub fn join<R: Data, U: Data>(
+        &self,
+        name: &str,
+        other: &Table<'b, K, R>,
+        f: impl Fn(&V, &R) -> U + Send + Sync + 'static,
+    ) -> Table<'b, K, U> {
+        self.combine(name, other, move |left, right| Some(f(left?, right?)))
+    }
+
+    /// A table of the keys that this table has.
+    pub fn left_join<R: Data, U: Data>(
+        &self,
+        name: &str,
+        other: &Table<'b, K, R>,
+        f: impl Fn(&V, Option<&R>) -> U + Send + Sync + 'static,
+    ) -> Table<'b, K, U> {
+        self.combine(name, other, move |left, right| Some(f(left?, right)))
+    }
+
+    /// A table of the keys that either table has.
+    pub fn outer_join<R: Data, U: Data>(
+        &self,
+        name: &str,
+        other: &Table<'b, K, R>,
+        f: impl Fn(Option<&V>, Option<&R>) -> U + Send + Sync + 'static,
+    ) -> Table<'b, K, U> {
+        self.combine(name, other, move |left, right| {
+            (left.is_some() || right.is_some()).then(|| f(left, right))
+        })
+    }
+
+    fn combine<R: Data, U: Data>(
+        &self,
+        name: &str,
+        other: &Table<'b, K, R>,
+        f: impl Fn(Option<&V>, Option<&R>) -> Option<U> + Send + Sync + 'static,
+    ) -> Table<'b, K, U> {
+        self.changes.builder.join(&self.changes, &other.changes);
+        let f = Arc::new(f);
+        let mirrored = Arc::clone(&f);
+        let left = self.meet(other.store, move |left, right| f(left, right));
+        let right = other.meet(self.store, move |right, left| mirrored(left, right));
+        let mut changes = left.merge(right);
+        changes.is_placed = true;
+        Table::of_changes(name, changes)
+    }
+
+    /// Combines each change with what the other table holds.
+    fn meet<R: Data, U: Data>(
+        &self,
+        other: StoreId<K, R>,
+        f: impl Fn(Option<&V>, Option<&R>) -> Option<U> + Send + Sync + 'static,
+    ) -> Stream<'b, K, Option<U>> {
+        self.changes().then(move |next, cx, event| {
+            let found = look_up(cx, other, event.key.as_ref())?;
+            let value = f(event.value.as_ref(), found.map(|entry| &entry.value));
+            let timestamp = found.map_or(i64::MIN, |entry| entry.timestamp);
+            next.emit(
+                cx,
+                Event::new(event.key, value, timestamp.max(event.timestamp)),
+            )
+        })
+    }
+
+    pub(super) fn new(name: &str, store: StoreId<K, V>, changes: Stream<'b, K, Option<V>>) -> Self {
+        let name = name.into();
+        Self {
+            name,
+            store,
+            changes,
+        }
+    }
+
+    /// Keeps the latest of these changes, which are placed. Deleting an absent key is no change.
+    pub(super) fn of_changes(name: &str, changes: Stream<'b, K, Option<V>>) -> Self {
+        let id = (changes.builder).add_store(name, StoreKind::Table, changes.source());
+        let changes = changes.then(move |next, cx, event: Event<K, Option<V>>| {
+            let Some(key) = &event.key else {
+                return cx.skip();
+            };
+            let store = cx.store(id)?;
+            let place = (store.row(key), ONLY);
+            match event.value.clone() {
+                Some(value) => store.put(place, Entry::new(value, event.timestamp, NEVER)),
+                None if store.remove(place).is_none() => return Ok(()),
+                None => {}
+            }
+            next.emit(cx, event)
+        });
+        Self::new(name, id, changes)
+    }
+}
+
+impl<'b, K: Key, V: Data> Stream<'b, K, V> {
+    /// Combines each value with the table's present value for its key, and drops it if there is
+    /// none. Changes to the table give no results.
+    pub fn join_table<R: Data, U: 'static>(
+        self,
+        table: &Table<'b, K, R>,
+        f: impl Fn(V, &R) -> U + Send + Sync + 'static,
+    ) -> Stream<'b, K, U> {
+        self.left_join_table(table, move |value, found| Some(f(value, found?)))
+            .filter_map(|joined| joined)
+    }
+
+    /// As [`join_table`](Self::join_table), but `f` gets `None` where the table has no value, or
+    /// the record no key.
+    pub fn left_join_table<R: Data, U: 'static>(
+        self,
+        table: &Table<'b, K, R>,
+        f: impl Fn(V, Option<&R>) -> U + Send + Sync + 'static,
+    ) -> Stream<'b, K, U> {
+        let (stream, store) = (self.place(&format!("{}_join", table.name)), table.store);
+        stream.builder.join(&stream, &table.changes);
+        stream.then(move |next, cx, event| {
+            let found = look_up(cx, store, event.key.as_ref())?;
+            let value = f(event.value, found.map(|entry| &entry.value));
+            next.emit(cx, Event::new(event.key, value, event.timestamp))
+        })
+    }
+}
+
+fn look_up<'a, K: Key, V: Data>(
+    cx: &'a mut Context<'_>,
+    table: StoreId<K, V>,
+    key: Option<&K>,
+) -> Outcome<Option<&'a Entry<V>>> {
+    let store = &*cx.store(table)?;
+    Ok(key.and_then(|key| store.get((store.find(key)?, ONLY))))
+}
+
+impl<K: Clone, V: Clone> fmt::Debug for Table<'_, K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Table").field(&self.name).finish()
+    }
+}

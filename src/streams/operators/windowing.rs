@@ -1,0 +1,218 @@
+//! Aggregating by key and window: what a record does to each shape of window.
+//!
+//! An open window is an entry whose slot is its bounds and whose deadline is when it closes.
+
+use super::aggregate::Fold;
+use crate::streams::flow::{Context, Event, Outcome, Outlet, StoreId};
+use crate::streams::state::{Entry, Place, Row, Slot};
+use crate::streams::window::{Shape, hopping_starts, just_after};
+use crate::streams::{Data, Key, Window, Windowed};
+
+/// A value and its event time.
+type Timed<'a, V> = (&'a V, i64);
+
+pub(super) struct Windowing<K, V, A> {
+    pub shape: Shape,
+    pub grace: i64,
+    pub fold: Fold<V, A>,
+    pub windows: StoreId<K, A>,
+    /// For sliding windows: the recent records, from which new windows are made.
+    pub records: Option<StoreId<K, V>>,
+    pub changes: Outlet<Windowed<K>, Option<A>>,
+    pub finals: Outlet<Windowed<K>, A>,
+}
+
+/// The key that a record is for, and the stream time at which it came.
+#[derive(Clone, Copy)]
+struct Arrival {
+    row: Row,
+    stream_time: i64,
+}
+
+impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
+    /// Adds a record to its open windows, and says whether there were any.
+    #[inline]
+    pub(super) fn add(&self, cx: &mut Context<'_>, key: &K, record: Timed<'_, V>) -> Outcome<bool> {
+        if record.1 < 0 {
+            return Err(format!("its time, {}, is before the first window", record.1).into());
+        }
+        let seen = record.1.min(cx.horizon);
+        let windows = cx.store(self.windows)?;
+        let (row, stream_time) = (windows.row(key), windows.advance(seen));
+        let arrival = Arrival { row, stream_time };
+        match self.shape {
+            Shape::Hopping { size, advance } => {
+                let starts = hopping_starts(record.1, size, advance);
+                let slots = starts.map(|start| (start, start.saturating_add(size)));
+                self.add_to_open(cx, arrival, slots, record)
+            }
+            Shape::Sliding { size } => self.slide(cx, arrival, key, size, record),
+            Shape::Session { gap } => self.join_sessions(cx, arrival, gap, record),
+        }
+    }
+
+    pub(super) fn close(&self, cx: &mut Context<'_>, place: Place) -> Outcome {
+        match cx.store(self.windows)?.remove(place) {
+            Some(result) if self.finals.is_connected() => {
+                let key = self.key(cx, place)?;
+                (self.finals).emit(cx, Event::new(Some(key), result.value, result.timestamp))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The window's deadline, unless it has passed.
+    #[inline]
+    fn open_until(&self, arrival: Arrival, (_, end): Slot) -> Option<i64> {
+        Some(self.shape.closes_at(end, self.grace)).filter(|&close| close > arrival.stream_time)
+    }
+
+    #[inline]
+    fn add_to_open(
+        &self,
+        cx: &mut Context<'_>,
+        arrival: Arrival,
+        slots: impl IntoIterator<Item = Slot>,
+        record: Timed<'_, V>,
+    ) -> Outcome<bool> {
+        let mut is_added = false;
+        for slot in slots {
+            if let Some(deadline) = self.open_until(arrival, slot) {
+                let place = (arrival.row, slot);
+                (self.fold).apply(cx.store(self.windows)?, place, record, deadline);
+                self.announce(cx, place)?;
+                is_added = true;
+            }
+        }
+        Ok(is_added)
+    }
+
+    fn slide(
+        &self,
+        cx: &mut Context<'_>,
+        arrival: Arrival,
+        key: &K,
+        size: i64,
+        record @ (value, time): Timed<'_, V>,
+    ) -> Outcome<bool> {
+        let id = self.records.ok_or("sliding windows need their records")?;
+        let starting_at = |start: i64| (start, start.saturating_add(size));
+        let following = |time: i64| starting_at(just_after(time, 0));
+        let records = cx.store(id)?;
+        records.advance(arrival.stream_time);
+        let row = records.row(key);
+        let previous = records.range(row, 0, time - 1).next_back();
+        let after_previous = previous.map(|((previous, _), _)| following(previous));
+        let ending_here = starting_at((time - size).max(0));
+
+        let holders = cx
+            .store(self.windows)?
+            .range(arrival.row, time - size, time);
+        let holders: Vec<_> = holders.rev().map(|(slot, _)| slot).collect();
+        let new_holders = [
+            after_previous.filter(|slot| slot.1 >= time),
+            Some(ending_here),
+        ];
+        let new_holders = new_holders.into_iter().flatten();
+        let is_open = |slot| self.open_until(arrival, slot).is_some();
+        if !self.add_to_open(cx, arrival, holders, record)? && !new_holders.clone().any(is_open) {
+            return Ok(false);
+        }
+
+        // The record is kept until the window that starts just after it has closed.
+        let expiry = self.shape.closes_at(following(time).1, self.grace);
+        (cx.store(id)?).append(row, Entry::new(value.clone(), time, expiry));
+        for slot in new_holders.chain([following(time)]) {
+            if let Some(deadline) = self.open_until(arrival, slot)
+                && cx.store(self.windows)?.get((arrival.row, slot)).is_none()
+                && let Some(result) = self.total(cx.store(id)?.range(row, slot.0, slot.1), deadline)
+            {
+                cx.store(self.windows)?.put((arrival.row, slot), result);
+                self.announce(cx, (arrival.row, slot))?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// The result for these records, which are in order, if there are any.
+    fn total<'a>(
+        &self,
+        mut records: impl Iterator<Item = (Slot, &'a Entry<V>)>,
+        deadline: i64,
+    ) -> Option<Entry<A>> {
+        let (_, first) = records.next()?;
+        let mut result = Entry::new((self.fold.first)(&first.value), first.timestamp, deadline);
+        for (_, record) in records {
+            (self.fold.add)(&mut result.value, &record.value);
+            result.timestamp = record.timestamp;
+        }
+        Some(result)
+    }
+
+    fn join_sessions(
+        &self,
+        cx: &mut Context<'_>,
+        arrival: Arrival,
+        gap: i64,
+        record @ (_, time): Timed<'_, V>,
+    ) -> Outcome<bool> {
+        // Sessions are more than a gap apart, so a record reaches two at most.
+        let (later, earlier) = {
+            let sessions = cx.store(self.windows)?;
+            let candidates = sessions
+                .range(arrival.row, 0, time.saturating_add(gap))
+                .rev();
+            let mut near = candidates
+                .map(|(slot, _)| slot)
+                .take_while(|slot| slot.1 >= time - gap);
+            (near.next(), near.next())
+        };
+        let near = [earlier, later].into_iter().flatten();
+        let slot = (near.clone()).fold((time, time), |all, one| {
+            (all.0.min(one.0), all.1.max(one.1))
+        });
+        let Some(deadline) = self.open_until(arrival, slot) else {
+            return Ok(false);
+        };
+
+        let mut merged = None;
+        for replaced in near.filter(|&near| near != slot) {
+            let place = (arrival.row, replaced);
+            let Some(session) = cx.store(self.windows)?.remove(place) else {
+                continue;
+            };
+            if self.changes.is_connected() {
+                let key = self.key(cx, place)?;
+                (self.changes).emit(cx, Event::new(Some(key), None, session.timestamp))?;
+            }
+            match &mut merged {
+                Some(total) => (self.fold.merge)(total, &session.value),
+                None => merged = Some(session.value),
+            }
+        }
+        if let Some(total) = merged {
+            (cx.store(self.windows)?).put((arrival.row, slot), Entry::new(total, slot.1, deadline));
+        }
+        self.add_to_open(cx, arrival, [slot], record)
+    }
+
+    #[inline]
+    fn announce(&self, cx: &mut Context<'_>, place: Place) -> Outcome {
+        if self.changes.is_connected()
+            && let Some(result) = cx.store(self.windows)?.get(place).cloned()
+        {
+            let key = self.key(cx, place)?;
+            (self.changes).emit(
+                cx,
+                Event::new(Some(key), Some(result.value), result.timestamp),
+            )?;
+        }
+        Ok(())
+    }
+
+    fn key(&self, cx: &mut Context<'_>, (row, (start, end)): Place) -> Outcome<Windowed<K>> {
+        let key = cx.store(self.windows)?.key(row).clone();
+        let window = Window { start, end };
+        Ok(Windowed { key, window })
+    }
+}

@@ -1,0 +1,65 @@
+//! How a source's keys are spelt in bytes, which decides their partitions.
+//!
+//! Joined topics must spell keys alike. A repartition topic therefore takes on the codec of the
+//! topic that it is joined with, which is known only when the topology is complete.
+
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
+
+use crate::streams::Key;
+use crate::streams::data::{pack, unpack};
+use crate::streams::flow::Outcome;
+use crate::{Codec, Message};
+
+/// [`Keys`] of any type.
+pub(in crate::streams) trait KeyFormat: Any + Send + Sync {
+    /// Takes on the other's codec, unless it has one.
+    fn adopt(&self, other: &dyn KeyFormat);
+
+    /// Whether the other spells this message's key as it stands. `None` if it has no sound key.
+    fn agrees(&self, other: &dyn KeyFormat, message: Message<'_>) -> Option<bool>;
+}
+
+pub(in crate::streams) struct Keys<K>(OnceLock<Arc<dyn Codec<K>>>);
+
+impl<K: 'static> Keys<K> {
+    pub fn undecided() -> Self {
+        Self(OnceLock::new())
+    }
+
+    pub fn of(codec: impl Codec<K>) -> Self {
+        Self(OnceLock::from(Arc::new(codec) as Arc<dyn Codec<K>>))
+    }
+
+    fn codec_of(format: &dyn KeyFormat) -> Option<&Arc<dyn Codec<K>>> {
+        (format as &dyn Any).downcast_ref::<Self>()?.0.get()
+    }
+}
+
+impl<K: Key> Keys<K> {
+    pub fn encode(&self, key: &K, out: &mut Vec<u8>) -> Outcome {
+        match self.0.get() {
+            Some(codec) => codec.encode(key, out),
+            None => pack(key, out),
+        }
+    }
+
+    pub fn decode(&self, bytes: &[u8]) -> Outcome<K> {
+        (self.0.get()).map_or_else(|| unpack(bytes), |codec| codec.decode(bytes))
+    }
+}
+
+impl<K: 'static> KeyFormat for Keys<K> {
+    fn adopt(&self, other: &dyn KeyFormat) {
+        if let Some(codec) = Self::codec_of(other) {
+            self.0.get_or_init(|| Arc::clone(codec));
+        }
+    }
+
+    fn agrees(&self, other: &dyn KeyFormat, message: Message<'_>) -> Option<bool> {
+        let (bytes, mut spelt) = (message.key()?, Vec::new());
+        let key = self.0.get()?.decode_in(bytes, message).ok()?;
+        Self::codec_of(other)?.encode(&key, &mut spelt).ok()?;
+        Some(spelt == bytes)
+    }
+}

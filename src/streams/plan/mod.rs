@@ -1,0 +1,120 @@
+//! A topology with its types erased: what it reads, keeps and writes, and what must run together.
+
+mod groups;
+mod keys;
+mod naming;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub(super) use groups::Group;
+pub(super) use keys::{KeyFormat, Keys};
+pub(super) use naming::{Role, is_owned_by, topic_name};
+
+use super::flow::{Context, Outcome};
+use super::state::{Place, State};
+use crate::{Error, Message};
+
+/// A place in [`Plan::sources`]. A repartition topic comes after those that feed it.
+pub(super) type SourceId = usize;
+
+pub(super) type Reader = Box<dyn Fn(&mut Context<'_>, Message<'_>) -> Outcome + Send + Sync>;
+pub(super) type TimeOf = Box<dyn Fn(Message<'_>) -> Option<i64> + Send + Sync>;
+pub(super) type OnDue = Box<dyn Fn(&mut Context<'_>, Place) -> Outcome + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Plan {
+    /// Also the name of the consumer group.
+    pub application: String,
+    pub sources: Vec<Source>,
+    /// A store comes after those that feed it.
+    pub stores: Vec<StorePlan>,
+    /// The topics that are written to.
+    pub sinks: Vec<String>,
+    pub dead_letters: Option<String>,
+    /// Pairs of sources that meet in a join.
+    pub joined: Vec<(SourceId, SourceId)>,
+    /// Filled by [`Plan::form_groups`].
+    pub groups: Vec<Group>,
+}
+
+pub(super) struct Source {
+    pub topic: String,
+    pub readers: Vec<Reader>,
+    pub keys: Arc<dyn KeyFormat>,
+    /// Finds the event time, if it is not the record's timestamp.
+    pub time_of: Option<TimeOf>,
+    pub is_table: bool,
+    /// For a repartition topic, the sources whose records are sent to it. Otherwise empty.
+    pub feeders: BTreeSet<SourceId>,
+    /// A place in [`Plan::groups`].
+    pub group: usize,
+}
+
+impl Source {
+    pub(super) fn new(topic: String, keys: Arc<dyn KeyFormat>) -> Self {
+        Self {
+            topic,
+            readers: Vec::new(),
+            keys,
+            time_of: None,
+            is_table: false,
+            feeders: BTreeSet::new(),
+            group: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_repartition(&self) -> bool {
+        !self.feeders.is_empty()
+    }
+
+    /// A record whose time cannot be told counts as the oldest, so that it holds up no other.
+    #[inline]
+    pub(super) fn time(&self, message: Message<'_>) -> i64 {
+        match &self.time_of {
+            Some(time_of) => time_of(message).unwrap_or(i64::MIN),
+            None => message.timestamp(),
+        }
+    }
+}
+
+/// A repartitioned value is its [`Context::horizon`], then the value itself.
+#[inline]
+pub(super) fn split_horizon(message: Message<'_>) -> Option<(i64, &[u8])> {
+    let (horizon, value) = message.value()?.split_first_chunk()?;
+    Some((i64::from_be_bytes(*horizon), value))
+}
+
+pub(super) struct StorePlan {
+    pub name: String,
+    pub changelog: String,
+    /// One of the sources that feed it.
+    pub source: SourceId,
+    pub kind: StoreKind,
+    pub create: fn() -> Box<dyn State>,
+    /// Deals with an entry whose deadline has come: removes it, or gives it a later one.
+    pub on_due: Option<OnDue>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum StoreKind {
+    /// One value for each key.
+    Table,
+    /// A value for each key and open window.
+    Windows,
+    /// An operator's own records or timers, which cannot be queried.
+    Private,
+    /// As `Private`, but its deadlines are on the wall clock, not in stream time.
+    Alarms,
+}
+
+impl Plan {
+    pub(super) fn invalid(&self, reason: impl Into<String>) -> Error {
+        let (application, reason) = (self.application.clone(), reason.into());
+        Error::InvalidTopology {
+            application,
+            reason,
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! Runs a plan: instances share its tasks through a consumer group, and work in passes, each of
+//! which is one transaction.
+
+mod assignor;
+mod feed;
+mod instance;
+mod layout;
+mod pace;
+mod pass;
+mod seat;
+mod task;
+mod threads;
+
+pub use instance::Instance;
+pub(super) use layout::{prepare, reset};
+pub use threads::Running;

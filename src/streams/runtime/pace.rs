@@ -1,0 +1,172 @@
+//! Keeps the detour through a repartition topic from putting records out of order.
+//!
+//! Both rules look at the *heads*: the first records upstream that no instance has committed.
+//!
+//! - A task that joins a user's topic with a repartitioned one waits for older heads ([`Gate`]).
+//! - A repartitioned record takes along the time of the oldest head that it may overtake: its
+//!   *horizon*, past which it closes no window.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::task::Task;
+use crate::streams::plan::{Plan, SourceId, split_horizon};
+use crate::{Broker, Error, Result, TopicPartition};
+
+/// Stands for "nothing is on its way".
+pub(super) const OPEN: i64 = i64::MAX;
+
+struct Head {
+    source: SourceId,
+    partition: TopicPartition,
+    offset: u64,
+    time: i64,
+    is_own: bool,
+}
+
+pub(super) struct Pace<'a> {
+    plan: &'a Plan,
+    broker: &'a Broker,
+    heads: Vec<Head>,
+}
+
+/// The times below which a task may process records of the user's topics, in this pass.
+pub(super) struct Gate<'a> {
+    pace: &'a Pace<'a>,
+    oldest: i64,
+    /// Of the heads that the task's [`Wait`] is for.
+    oldest_awaited: i64,
+    /// The horizon of those records. A task that feeds itself cannot wait, and has this instead.
+    pub horizon: i64,
+}
+
+/// Where partitions ended when a task was blocked. The records that it had by then wait only for
+/// those that were upstream by then, so not even one dated far ahead waits for ever.
+pub(super) struct Wait(BTreeMap<TopicPartition, u64>);
+
+impl Wait {
+    fn covers(&self, partition: &TopicPartition, offset: u64) -> bool {
+        self.0.get(partition).is_some_and(|&end| offset < end)
+    }
+}
+
+impl<'a> Pace<'a> {
+    /// Reads the heads that matter to an instance with these tasks.
+    pub(super) fn read(plan: &'a Plan, broker: &'a Broker, tasks: &[Task]) -> Result<Self> {
+        let heads = Vec::new();
+        let mut pace = Self {
+            plan,
+            broker,
+            heads,
+        };
+        // In the order of flow, so that a record that moves on meanwhile is seen in one place or other.
+        for &source in BTreeSet::from_iter(plan.groups.iter().flat_map(|group| &group.upstream)) {
+            let inputs = tasks.iter().flat_map(|task| &task.inputs);
+            let own = inputs.filter(|input| input.source == source);
+            let own = BTreeSet::from_iter(own.map(|input| input.partition.partition()));
+            let are_own_needed = plan.groups.iter().enumerate().any(|(index, group)| {
+                let is_join = group.sources.len() > 1;
+                group.upstream.contains(&source) && (is_join || !pace.feeds_directly(source, index))
+            });
+            for partition in broker.partitions(&plan.sources[source].topic)? {
+                let is_own = own.contains(&partition.partition());
+                if are_own_needed || !is_own {
+                    pace.read_head(source, partition, is_own)?;
+                }
+            }
+        }
+        Ok(pace)
+    }
+
+    fn read_head(&mut self, id: SourceId, partition: TopicPartition, is_own: bool) -> Result<()> {
+        let commit = self.broker.committed(&self.plan.application, &partition)?;
+        let read = |from| self.broker.read(&partition, from, 1);
+        let messages = match read(commit.map_or(0, |commit| commit.offset)) {
+            Err(Error::OffsetOutOfRange { available, .. }) => read(available.start)?,
+            messages => messages?,
+        };
+        if let Some(message) = messages.iter().next() {
+            let source = &self.plan.sources[id];
+            let horizon = split_horizon(message).filter(|_| source.is_repartition());
+            self.heads.push(Head {
+                source: id,
+                partition,
+                offset: message.offset(),
+                time: source
+                    .time(message)
+                    .min(horizon.map_or(OPEN, |(horizon, _)| horizon)),
+                is_own,
+            });
+        }
+        Ok(())
+    }
+
+    /// By source: the horizon for records that this instance sends to that repartition topic.
+    pub(super) fn horizons(&self) -> Vec<i64> {
+        let horizon = |group: usize| {
+            // What this instance sends there itself, its feed keeps in order.
+            self.oldest(|head| {
+                self.plan.groups[group].upstream.contains(&head.source)
+                    && !(head.is_own && self.feeds_directly(head.source, group))
+            })
+        };
+        (self.plan.sources.iter())
+            .map(|source| horizon(source.group))
+            .collect()
+    }
+
+    pub(super) fn gate(&self, task: &Task) -> Gate<'_> {
+        let group = &self.plan.groups[task.group];
+        let is_ahead = |head: &Head| group.awaited.contains(&head.source);
+        let is_awaited = |head: &Head| {
+            self.plan.sources[head.source].is_repartition()
+                || (task.wait.as_ref()).is_none_or(|wait| wait.covers(&head.partition, head.offset))
+        };
+        Gate {
+            pace: self,
+            oldest: self.oldest(is_ahead),
+            oldest_awaited: self.oldest(|head| is_ahead(head) && is_awaited(head)),
+            horizon: self.oldest(|head| group.upstream.contains(&head.source) && !is_ahead(head)),
+        }
+    }
+
+    fn oldest(&self, is_wanted: impl Fn(&Head) -> bool) -> i64 {
+        let heads = self.heads.iter().filter(|head| is_wanted(head));
+        heads.map(|head| head.time).min().unwrap_or(OPEN)
+    }
+
+    fn feeds_directly(&self, source: SourceId, group: usize) -> bool {
+        let mut sources = self.plan.groups[group].sources.iter();
+        sources.any(|&id| self.plan.sources[id].feeders.contains(&source))
+    }
+
+    #[cold]
+    fn start_wait(&self, task: &Task) -> Result<Wait> {
+        let mut partitions =
+            Vec::from_iter(task.inputs.iter().map(|input| input.partition.clone()));
+        for &source in &self.plan.groups[task.group].awaited {
+            partitions.extend(self.broker.partitions(&self.plan.sources[source].topic)?);
+        }
+        let mut ends = BTreeMap::new();
+        for partition in partitions {
+            ends.insert(partition.clone(), self.broker.offsets(&partition)?.end);
+        }
+        Ok(Wait(ends))
+    }
+}
+
+impl Gate<'_> {
+    /// Whether the next record of this input, which has this time, may be processed.
+    #[inline]
+    pub(super) fn admits(&self, task: &mut Task, input: usize, time: i64) -> Result<bool> {
+        let is_before = |limit| time < limit || limit == OPEN;
+        if is_before(self.oldest) {
+            return Ok(true);
+        }
+        let input = &task.inputs[input];
+        if (task.wait.as_ref()).is_some_and(|wait| wait.covers(&input.partition, input.position)) {
+            return Ok(is_before(self.oldest_awaited));
+        }
+        task.wait = Some(self.pace.start_wait(task)?);
+        Ok(false)
+    }
+}

@@ -1,0 +1,106 @@
+//! An instance's place in its group. The consumer only holds partitions and waits: tasks read for
+//! themselves, in event-time order.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::assignor::TaskAssignor;
+use super::task::Input;
+use crate::streams::plan::Plan;
+use crate::{
+    BoxError, Broker, Consumer, ConsumerConfig, Error, Rebalance, RebalanceListener, Result,
+    SeekTo, TopicPartition, WakeupHandle,
+};
+
+pub(super) struct Seat {
+    pub consumer: Consumer,
+    moves: Receiver<Vec<TopicPartition>>,
+}
+
+impl Seat {
+    pub(super) fn take(plan: &Arc<Plan>, broker: &Broker) -> Result<Self> {
+        let config = ConsumerConfig::default()
+            .group(&plan.application)
+            .assignor(TaskAssignor(Arc::clone(plan)))
+            .max_poll_records(1);
+        let mut consumer = broker.consumer_with(config)?;
+        let (sender, moves) = crossbeam_channel::unbounded();
+        consumer.set_rebalance_listener(Reporter(sender, consumer.wakeup_handle()));
+        consumer.subscribe(plan.sources.iter().map(|source| &source.topic))?;
+        Ok(Self { consumer, moves })
+    }
+
+    /// Lets partitions change hands. After a rebalance, returns those that have come or gone.
+    pub(super) fn follow_group(&mut self) -> Result<Option<BTreeSet<TopicPartition>>> {
+        while let Err(error) = self.consumer.poll(Duration::ZERO) {
+            match error {
+                Error::Wakeup => {}
+                // The poll ran ahead of the task, which reports the damage when it reaches it.
+                Error::Corrupt { partition, .. } => self.consumer.seek(&partition, SeekTo::End)?,
+                error => return Err(error),
+            }
+        }
+        Ok((!self.moves.is_empty()).then(|| self.moves.try_iter().flatten().collect()))
+    }
+
+    /// Waits for a record in one of these inputs, a rebalance or a wake-up.
+    pub(super) fn wait<'a>(
+        &mut self,
+        inputs: impl Iterator<Item = &'a Input>,
+        timeout: Duration,
+    ) -> Result<()> {
+        for partition in self.consumer.assignment() {
+            self.consumer.seek(&partition, SeekTo::End)?;
+        }
+        for input in inputs {
+            match (self.consumer).seek(&input.partition, SeekTo::Offset(input.position)) {
+                // Retention has passed it, which the next pass sorts out.
+                Err(Error::OffsetOutOfRange { .. }) => return Ok(()),
+                outcome => outcome?,
+            }
+        }
+        match self.consumer.poll(timeout) {
+            Ok(_) | Err(Error::Wakeup) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// Tells the seat of a rebalance, and ends the poll in which it happened.
+struct Reporter(Sender<Vec<TopicPartition>>, WakeupHandle);
+
+impl Reporter {
+    fn report(&self, partitions: &[TopicPartition]) {
+        // With no receiver, the instance is being dropped and has no tasks to update.
+        if self.0.send(partitions.to_vec()).is_ok() {
+            self.1.wakeup();
+        }
+    }
+}
+
+impl RebalanceListener for Reporter {
+    fn on_revoked(
+        &mut self,
+        _: &mut Rebalance<'_>,
+        gone: &[TopicPartition],
+    ) -> Result<(), BoxError> {
+        self.report(gone);
+        Ok(())
+    }
+
+    fn on_assigned(
+        &mut self,
+        _: &mut Rebalance<'_>,
+        new: &[TopicPartition],
+    ) -> Result<(), BoxError> {
+        self.report(new);
+        Ok(())
+    }
+
+    fn on_lost(&mut self, gone: &[TopicPartition]) {
+        self.report(gone);
+    }
+}

@@ -1,0 +1,109 @@
+//! A task: one partition of each of a group's sources, and the state that they feed.
+
+use super::pace::Wait;
+use crate::streams::plan::{Plan, SourceId};
+use crate::streams::state::State;
+use crate::{Broker, Consumer, Result, TopicPartition, Transaction};
+
+/// How many changelog records are read at a time.
+const RESTORE_RECORDS: usize = 10_000;
+
+pub(super) struct Task {
+    pub group: usize,
+    pub partition: u32,
+    pub inputs: Vec<Input>,
+    pub stores: Vec<Option<Box<dyn State>>>,
+    /// Whether it has anything to commit.
+    pub is_touched: bool,
+    /// Whether it stopped for records upstream in the last pass.
+    pub is_blocked: bool,
+    pub wait: Option<Wait>,
+}
+
+pub(super) struct Input {
+    pub source: SourceId,
+    pub partition: TopicPartition,
+    /// The next offset to process.
+    pub position: u64,
+    /// Whether it is yet to be seen that its keys are spelt as its group's leader spells them.
+    pub has_unchecked_keys: bool,
+}
+
+impl Task {
+    /// Takes up the task where it was last committed.
+    pub(super) fn open(plan: &Plan, broker: &Broker, group: usize, partition: u32) -> Result<Self> {
+        let (mut inputs, mut has_commit) = (Vec::new(), false);
+        for &source in &plan.groups[group].sources {
+            let partition = TopicPartition::new(&plan.sources[source].topic, partition);
+            // This waits for a former owner's last commit, so the changelogs are complete after it.
+            let commit = broker.committed(&plan.application, &partition)?;
+            has_commit |= commit.is_some();
+            inputs.push(Input {
+                source,
+                position: commit.map_or(broker.offsets(&partition)?.start, |commit| commit.offset),
+                has_unchecked_keys: !inputs.is_empty()
+                    && !plan.sources[source].is_repartition()
+                    && broker.partitions(partition.topic())?.len() > 1,
+                partition,
+            });
+        }
+        let mut stores = Vec::from_iter(plan.stores.iter().map(|_| None));
+        for &id in &plan.groups[group].stores {
+            let changelog = TopicPartition::new(&plan.stores[id].changelog, partition);
+            if !has_commit && !broker.offsets(&changelog)?.is_empty() {
+                return Err(plan.invalid(format!(
+                    "{changelog} holds state, but its input has no committed offset; reset the application"
+                )));
+            }
+            let mut store = (plan.stores[id].create)();
+            restore(&mut *store, broker, &changelog)?;
+            stores[id] = Some(store);
+        }
+        Ok(Self {
+            group,
+            partition,
+            inputs,
+            stores,
+            is_touched: false,
+            is_blocked: false,
+            wait: None,
+        })
+    }
+
+    pub(super) fn states(&mut self) -> impl Iterator<Item = &mut Box<dyn State>> {
+        self.stores.iter_mut().flatten()
+    }
+
+    /// Adds its offsets and state to the transaction. Even offsets that have not moved go in, so
+    /// that the commit fails if the task has changed hands.
+    pub(super) fn save(
+        &mut self,
+        plan: &Plan,
+        consumer: &Consumer,
+        transaction: &mut Transaction,
+    ) -> Result<()> {
+        for input in &self.inputs {
+            transaction.set_offset(consumer, &input.partition, input.position)?;
+        }
+        for (store, planned) in self.stores.iter_mut().zip(&plan.stores) {
+            if let Some(store) = store {
+                let changelog = TopicPartition::new(&planned.changelog, self.partition);
+                store.save(&changelog, transaction)?;
+            }
+        }
+        self.is_touched = false;
+        Ok(())
+    }
+}
+
+fn restore(store: &mut dyn State, broker: &Broker, changelog: &TopicPartition) -> Result<()> {
+    let mut from = broker.offsets(changelog)?.start;
+    loop {
+        let messages = broker.read(changelog, from, RESTORE_RECORDS)?;
+        let Some(last) = messages.iter().last() else {
+            return Ok(());
+        };
+        from = last.offset() + 1;
+        store.load(&messages)?;
+    }
+}

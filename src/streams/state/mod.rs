@@ -1,0 +1,45 @@
+//! State: the one kind of store that every operator uses, and its changelog.
+//!
+//! A store maps a key and a [`Slot`] to an [`Entry`], which may have a deadline. A table uses one
+//! slot; windows, buffered records and timers use a slot for each span or point of time.
+
+mod agenda;
+mod changelog;
+mod store;
+
+pub(super) use changelog::State;
+pub(super) use store::Store;
+
+/// Tells one key's entries apart, and orders them.
+pub(super) type Slot = (i64, i64);
+
+/// The slot of a key that has only one.
+pub(super) const ONLY: Slot = (0, 0);
+
+/// The deadline of an entry that stays.
+pub(super) const NEVER: i64 = i64::MAX;
+
+/// Stands for a key of one store, until that store is next saved.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Row(usize);
+
+/// Where an entry is.
+pub(super) type Place = (Row, Slot);
+
+#[derive(Clone)]
+pub(super) struct Entry<V> {
+    pub value: V,
+    pub timestamp: i64,
+    /// The entry falls due when its store's time reaches this.
+    pub deadline: i64,
+}
+
+impl<V> Entry<V> {
+    pub(super) fn new(value: V, timestamp: i64, deadline: i64) -> Self {
+        Self {
+            value,
+            timestamp,
+            deadline,
+        }
+    }
+}

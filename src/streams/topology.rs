@@ -1,0 +1,128 @@
+//! A finished description of an application, and the ways to run, query and reset it.
+
+use std::any::{Any, type_name};
+use std::fmt;
+use std::sync::Arc;
+
+use super::plan::{Plan, StoreKind};
+use super::runtime::{self, Instance, Running};
+use super::state::Store;
+use super::view::{Replica, View, WindowView};
+use super::{Data, Key};
+use crate::{Broker, Result};
+
+/// What [`Builder::build`](super::Builder::build) makes. Clones share it, on any threads.
+#[derive(Clone)]
+pub struct Topology(Arc<Plan>);
+
+impl Topology {
+    pub(super) fn new(plan: Plan) -> Self {
+        Self(Arc::new(plan))
+    }
+
+    /// Runs the application on this many threads, which share its partitions with one another and
+    /// with any other instances.
+    ///
+    /// # Errors
+    ///
+    /// As for [`instance`](Self::instance), and for no threads.
+    pub fn start(&self, broker: &Broker, threads: usize) -> Result<Running> {
+        if threads == 0 {
+            return Err(self.0.invalid("it needs at least one thread"));
+        }
+        Running::start(
+            (0..threads)
+                .map(|_| self.instance(broker))
+                .collect::<Result<_>>()?,
+        )
+    }
+
+    /// An instance to step on your own thread. The application's own topics are created if need be.
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownTopic`](crate::Error::UnknownTopic) if a topic that it reads or writes is missing,
+    /// [`InvalidTopology`](crate::Error::InvalidTopology) if joined topics have unequal partition
+    /// counts or its state was made for another count, and
+    /// [`InvalidName`](crate::Error::InvalidName) if its names do not make topic names.
+    pub fn instance(&self, broker: &Broker) -> Result<Instance> {
+        Instance::new(Arc::clone(&self.0), broker)
+    }
+
+    /// Queries the table, aggregate or processor state with this name.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidTopology`](crate::Error::InvalidTopology) if there is none with these types, and
+    /// those of [`instance`](Self::instance).
+    pub fn view<K: Key, V: Data>(&self, broker: &Broker, name: &str) -> Result<View<K, V>> {
+        self.replica(broker, name, StoreKind::Table).map(View)
+    }
+
+    /// Queries the open windows of the windowed aggregate with this name.
+    ///
+    /// # Errors
+    ///
+    /// As for [`view`](Self::view).
+    pub fn window_view<K: Key, V: Data>(
+        &self,
+        broker: &Broker,
+        name: &str,
+    ) -> Result<WindowView<K, V>> {
+        self.replica(broker, name, StoreKind::Windows)
+            .map(WindowView)
+    }
+
+    /// Forgets the application's offsets and deletes its own topics, even those that only an earlier
+    /// version had, so that it next starts from the beginning. What it wrote to your topics stays.
+    ///
+    /// # Errors
+    ///
+    /// [`GroupInUse`](crate::Error::GroupInUse) while an instance exists. After any other error,
+    /// call it again.
+    pub fn reset(&self, broker: &Broker) -> Result<()> {
+        runtime::reset(&self.0, broker)
+    }
+
+    fn replica<K: Key, V: Data>(
+        &self,
+        broker: &Broker,
+        name: &str,
+        kind: StoreKind,
+    ) -> Result<Replica<K, V>> {
+        let plan = &*self.0;
+        let candidates = plan.stores.iter().filter(|store| store.kind == kind);
+        let Some(store) = candidates.clone().find(|store| store.name == name) else {
+            let names = Vec::from_iter(candidates.map(|store| &store.name));
+            let what = if kind == StoreKind::Table {
+                "table"
+            } else {
+                "windowed aggregate"
+            };
+            return Err(plan.invalid(format!(
+                "it has no {what} {name:?} to query, only {names:?}"
+            )));
+        };
+        if !(&*(store.create)() as &dyn Any).is::<Store<K, V>>() {
+            let (key, value) = (type_name::<K>(), type_name::<V>());
+            return Err(plan.invalid(format!("{name:?} does not map {key} to {value}")));
+        }
+        if !broker.topics()?.contains(&store.changelog) {
+            runtime::prepare(plan, broker)?;
+        }
+        Ok(Replica::new(broker, &store.changelog))
+    }
+}
+
+impl fmt::Debug for Topology {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let reads = Vec::from_iter(self.0.sources.iter().map(|source| &source.topic));
+        let keeps = Vec::from_iter(self.0.stores.iter().map(|store| &store.name));
+        f.debug_struct("Topology")
+            .field("application", &self.0.application)
+            .field("reads", &reads)
+            .field("keeps", &keeps)
+            .field("writes", &self.0.sinks)
+            .finish()
+    }
+}

@@ -1,0 +1,114 @@
+//! The low-level processor: its state and its timers.
+
+use logweir::streams::{Processor, Scope, Timer};
+use logweir::{BoxError, ConsumerConfig, TopicConfig};
+
+use super::*;
+
+/// Reports a key that has been silent for 100 ms, by one clock or the other.
+struct Silence {
+    by_wall_clock: bool,
+}
+
+impl Silence {
+    fn timer(&self, time: i64) -> Timer {
+        if self.by_wall_clock {
+            Timer::Clock(time)
+        } else {
+            Timer::EventTime(time)
+        }
+    }
+}
+
+impl Processor<String, String> for Silence {
+    type State = i64;
+    type Output = String;
+
+    fn process(&self, _: String, scope: &mut Scope<String, i64, String>) -> Result<(), BoxError> {
+        if let Some(&due) = scope.state() {
+            scope.cancel_timer(self.timer(due));
+        }
+        let due = 100
+            + if self.by_wall_clock {
+                scope.now()
+            } else {
+                scope.timestamp()
+            };
+        scope.set_timer(self.timer(due));
+        scope.set_state(due);
+        Ok(())
+    }
+
+    fn on_timer(
+        &self,
+        timer: Timer,
+        scope: &mut Scope<String, i64, String>,
+    ) -> Result<(), BoxError> {
+        assert_eq!(scope.take_state().map(|due| self.timer(due)), Some(timer));
+        scope.emit(format!("{} is silent", scope.key()));
+        Ok(())
+    }
+}
+
+fn watching(by_wall_clock: bool) -> Topology {
+    topology(|builder| {
+        builder
+            .stream(&text("l"))
+            .process("silence", Silence { by_wall_clock })
+            .to(&text("out"));
+    })
+}
+
+#[test]
+fn event_time_timers_fire_in_order_unless_cancelled() {
+    let (broker, topology) = (broker(1), watching(false));
+    for (key, time) in [("a", 0), ("b", 10), ("a", 50), ("c", 109)] {
+        send(&broker, "l", key, "", time);
+    }
+    run(&topology, &broker);
+    broker.advance(Duration::from_secs(3600));
+    run(&topology, &broker);
+    assert!(broker.messages("out").is_empty());
+
+    send(&broker, "l", "c", "", 150);
+    run(&topology, &broker);
+    assert_eq!(
+        lines(&broker, "out"),
+        ["b=b is silent@110", "a=a is silent@150"]
+    );
+    let mut state = topology.view::<String, i64>(&broker, "silence").unwrap();
+    assert_eq!(Vec::from_iter(state.all().unwrap()), [(&"c".into(), &250)]);
+}
+
+#[test]
+fn a_clock_timer_follows_the_manual_clock_survives_a_crash_and_fires_once() {
+    let (mut broker, topology) = (broker(4), watching(true));
+    send(&broker, "l", "a", "", 0);
+    run(&topology, &broker);
+    broker.crash_and_restart();
+    let mut instance = topology.instance(&broker).unwrap();
+    broker.advance(ms(99));
+    instance.run_until_idle().unwrap();
+    assert!(broker.messages("out").is_empty());
+
+    broker.advance(ms(1));
+    instance.run_until_idle().unwrap();
+    broker.assert_values("out", ["a is silent"]);
+    broker.crash_and_restart();
+    run(&topology, &broker);
+    broker.assert_values("out", ["a is silent"]);
+}
+
+#[test]
+fn a_clock_timer_wakes_an_idle_thread() {
+    let broker = Broker::temporary().unwrap();
+    for topic in ["l", "out"] {
+        broker.create_topic(topic, TopicConfig::new(2)).unwrap();
+    }
+    let running = watching(true).start(&broker, 1).unwrap();
+    send(&broker, "l", "a", "", 0);
+    let mut output = broker.consumer_with(ConsumerConfig::default()).unwrap();
+    output.subscribe(["out"]).unwrap();
+    assert_eq!(output.poll(Duration::from_secs(30)).unwrap().len(), 1);
+    running.stop().unwrap();
+}

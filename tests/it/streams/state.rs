@@ -1,0 +1,213 @@
+//! State in changelogs: its size, queries of it, and resets.
+
+use std::collections::BTreeMap;
+
+use logweir::Error;
+use logweir::streams::{JoinWindow, Window, Windows};
+use logweir::testing::Guarantee;
+
+use super::*;
+
+fn counting() -> Topology {
+    topology(|builder| {
+        builder
+            .stream(&text("l"))
+            .repartition()
+            .count("n")
+            .to(&numbers("out"))
+    })
+}
+
+#[test]
+fn a_key_is_written_to_the_changelog_once_per_commit() {
+    let broker = broker(1);
+    (0..100).for_each(|time| send(&broker, "l", "k", "", time));
+    run(&counting(), &broker);
+    assert_eq!(broker.messages("out").len(), 100);
+    assert_eq!(broker.messages("app-n-changelog").len(), 1);
+    assert!(
+        broker
+            .describe_topic("app-n-changelog")
+            .unwrap()
+            .config
+            .compact
+    );
+}
+
+#[test]
+fn closed_windows_and_old_join_records_leave_the_changelogs() {
+    let broker = broker(1);
+    let topology = topology(|builder| {
+        let input = builder.stream(&text("l"));
+        input
+            .clone()
+            .window(Windows::tumbling(ms(10)).grace(ms(0)))
+            .count("tumbling");
+        input
+            .clone()
+            .window(Windows::sliding(ms(10)).grace(ms(0)))
+            .count("sliding");
+        input
+            .clone()
+            .window(Windows::session(ms(10)).grace(ms(0)))
+            .count("session");
+        let window = JoinWindow::within(ms(10)).grace(ms(0));
+        input
+            .clone()
+            .left_join("join", input, window, |_, _| 1)
+            .to(&numbers("out"));
+    });
+    let mut instance = topology.instance(&broker).unwrap();
+    for time in 0..200 {
+        send(&broker, "l", &format!("key{time}"), "", 10 * time);
+        instance.run_until_idle().unwrap();
+    }
+    broker.clean().unwrap();
+    broker.advance(Duration::from_secs(2 * 24 * 3600));
+    broker.clean().unwrap();
+    let topics = broker.topics().unwrap();
+    let changelogs = Vec::from_iter(topics.iter().filter(|name| name.ends_with("-changelog")));
+    assert_eq!(changelogs.len(), 6);
+    for changelog in changelogs {
+        let kept = broker.messages(changelog).len();
+        assert!((2..=4).contains(&kept), "{changelog} keeps {kept} records");
+    }
+    broker.clean().unwrap();
+}
+
+#[test]
+fn state_may_hold_infinities_and_maps_with_any_keys() {
+    type Odd = (f64, BTreeMap<(u8, u8), u128>);
+    let broker = broker(1);
+    let topology = topology(|builder| {
+        let add = |odd: &mut Odd, _: &String| *odd.1.entry((1, 2)).or_default() += 1;
+        builder
+            .stream(&text("l"))
+            .aggregate("odd", (f64::INFINITY, BTreeMap::new()), add);
+    });
+    for _ in 0..2 {
+        send(&broker, "l", "k", "", 0);
+        run(&topology, &broker);
+    }
+    let found = topology
+        .view::<String, Odd>(&broker, "odd")
+        .unwrap()
+        .get(&"k".into());
+    assert_eq!(found.unwrap(), Some((f64::INFINITY, [((1, 2), 2)].into())));
+}
+
+#[test]
+fn a_view_follows_commits_and_deletions_even_after_a_long_pause() {
+    let broker = broker(4);
+    let topology = topology(|builder| drop(builder.table(&text("l"))));
+    let mut view = topology.view::<String, String>(&broker, "l").unwrap();
+    send(&broker, "l", "k", "v", 0);
+    assert_eq!(view.get(&"k".into()).unwrap(), None);
+    run(&topology, &broker);
+    assert_eq!(view.get(&"k".into()).unwrap(), Some("v".into()));
+
+    broker.producer().send(Record::tombstone("l", "k")).unwrap();
+    run(&topology, &broker);
+    broker.clean().unwrap();
+    broker.advance(Duration::from_secs(2 * 24 * 3600));
+    broker.clean().unwrap();
+    assert_eq!(view.get(&"k".into()).unwrap(), None);
+
+    let wrong_type = topology.view::<String, u64>(&broker, "l").unwrap_err();
+    assert!(
+        wrong_type.to_string().contains("does not map"),
+        "{wrong_type}"
+    );
+    let wrong_name = topology.view::<String, String>(&broker, "x").unwrap_err();
+    assert!(
+        wrong_name.to_string().contains("only [\"l\"]"),
+        "{wrong_name}"
+    );
+}
+
+#[test]
+fn a_window_view_shows_the_open_windows() {
+    let broker = broker(1);
+    let topology = topology(|builder| {
+        builder
+            .stream(&text("l"))
+            .window(Windows::tumbling(ms(10)).grace(ms(10)))
+            .count("n");
+    });
+    [1, 11, 12, 21]
+        .into_iter()
+        .for_each(|time| send(&broker, "l", "k", "", time));
+    run(&topology, &broker);
+    let mut view = topology.window_view::<String, u64>(&broker, "n").unwrap();
+    let window = |start| Window {
+        start,
+        end: start + 10,
+    };
+    assert_eq!(
+        view.get(&"k".into()).unwrap(),
+        [(window(10), 2), (window(20), 1)]
+    );
+    assert_eq!(view.all().unwrap().count(), 2);
+}
+
+#[test]
+fn a_reset_reprocesses_the_input_and_spares_other_applications() {
+    let broker = broker(2);
+    let neighbour = describe_with(Builder::new("app-two"), |b| {
+        drop(b.stream(&text("l")).count("n"))
+    });
+    send(&broker, "l", "k", "", 0);
+    send(&broker, "l", "k", "", 0);
+    run(&counting(), &broker);
+    run(&neighbour, &broker);
+    let mut view = counting().view::<String, u64>(&broker, "n").unwrap();
+    assert_eq!(view.get(&"k".into()).unwrap(), Some(2));
+
+    let changed = topology(|builder| {
+        builder
+            .stream(&text("l"))
+            .aggregate("n", 0_u64, |sum, _| *sum += 10)
+            .to(&numbers("out"));
+    });
+    let instance = changed.instance(&broker).unwrap();
+    assert!(matches!(
+        changed.reset(&broker),
+        Err(Error::GroupInUse { .. })
+    ));
+    drop(instance);
+    changed.reset(&broker).unwrap();
+    let mut own = broker.topics().unwrap();
+    own.retain(|topic| topic.starts_with("app"));
+    assert_eq!(own, ["app-two-n-changelog"]);
+
+    run(&changed, &broker);
+    broker.assert_values("out", ["1", "2", "10", "20"]);
+    assert_eq!(view.get(&"k".into()).unwrap(), Some(20));
+}
+
+#[test]
+fn state_that_has_lost_its_offsets_is_refused_rather_than_counted_twice() {
+    let broker = broker(1);
+    send(&broker, "l", "k", "", 0);
+    run(&counting(), &broker);
+    broker.delete_group("app").unwrap();
+    let error = counting()
+        .instance(&broker)
+        .unwrap()
+        .run_until_idle()
+        .unwrap_err();
+    assert!(
+        error.to_string().contains("reset the application"),
+        "{error}"
+    );
+    broker.assert_values("out", ["1"]);
+}
+
+#[test]
+fn no_crash_point_loses_or_doubles_a_result() {
+    let broker = broker(2);
+    (0..6).for_each(|time| send(&broker, "l", ["a", "b", "c"][time as usize % 3], "", time));
+    let process = |broker: &TestBroker| counting().instance(broker)?.run_until_idle();
+    let points = broker.check_crash_points(Guarantee::ExactlyOnce, &["out"], process);
+    assert!(points.unwrap() > 4);
+}
