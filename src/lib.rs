@@ -97,4 +97,8 @@ mod manual {
     #[cfg(feature = "testing")]
     #[doc = include_str!("../docs/testing.md")]
     mod testing {}
+
+    #[cfg(all(feature = "streams", feature = "testing"))]
+    #[doc = include_str!("../docs/streams.md")]
+    mod streams {}
 }

@@ -205,6 +205,11 @@ impl<'b, K, V> Stream<'b, K, V> {
         }
     }
 
+    pub(super) fn set_looks_up(&self, looks_up: bool) {
+        let sources = &mut self.builder.plan.borrow_mut().sources;
+        (self.origins.iter()).for_each(|&id| sources[id].looks_up = looks_up);
+    }
+
     /// One of its origins. If it is placed, the others are read together with that one.
     pub(super) fn source(&self) -> SourceId {
         self.origins.first().copied().unwrap_or_default()

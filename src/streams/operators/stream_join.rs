@@ -67,6 +67,9 @@ impl<'b, K: Key, V: Data> Stream<'b, K, V> {
         let (left, right) = (self.place(&left_name), other.place(&right_name));
         let builder = left.builder;
         builder.join(&left, &right);
+        // Missing a partner for good is worse than meeting an earlier row of a table.
+        left.set_looks_up(false);
+        right.set_looks_up(false);
         let lefts = builder.add_store(&left_name, StoreKind::Private, left.source());
         let rights = builder.add_store(&right_name, StoreKind::Private, left.source());
 

@@ -159,6 +159,7 @@ impl<'b, K: Key, V: Data> Stream<'b, K, V> {
     ) -> Stream<'b, K, U> {
         let (stream, store) = (self.place(&format!("{}_join", table.name)), table.store);
         stream.builder.join(&stream, &table.changes);
+        stream.set_looks_up(true);
         stream.then(move |next, cx, event| {
             let found = look_up(cx, store, event.key.as_ref())?;
             let value = f(event.value, found.map(|entry| &entry.value));

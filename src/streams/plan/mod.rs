@@ -45,6 +45,8 @@ pub(super) struct Source {
     /// Finds the event time, if it is not the record's timestamp.
     pub time_of: Option<TimeOf>,
     pub is_table: bool,
+    /// Whether its records are looked up in a table, and so must come after all older rows.
+    pub looks_up: bool,
     /// For a repartition topic, the sources whose records are sent to it. Otherwise empty.
     pub feeders: BTreeSet<SourceId>,
     /// A place in [`Plan::groups`].
@@ -59,6 +61,7 @@ impl Source {
             keys,
             time_of: None,
             is_table: false,
+            looks_up: false,
             feeders: BTreeSet::new(),
             group: 0,
         }
@@ -69,9 +72,33 @@ impl Source {
         !self.feeders.is_empty()
     }
 
+    /// Whether its records wait for older ones upstream. The others have a horizon instead.
+    #[inline]
+    pub(super) fn waits(&self) -> bool {
+        self.looks_up || !self.is_repartition()
+    }
+
+    /// Where the record belongs among those of other partitions.
+    #[inline]
+    pub(super) fn rank(&self, message: Message<'_>) -> i64 {
+        match self.waits() {
+            true => self.time(message),
+            false => self.low_time(message),
+        }
+    }
+
+    /// The time of the record, or of older ones that it may have overtaken on its way here.
+    #[inline]
+    pub(super) fn low_time(&self, message: Message<'_>) -> i64 {
+        match split_horizon(message).filter(|_| self.is_repartition()) {
+            Some((horizon, _)) => horizon.min(message.timestamp()),
+            None => self.time(message),
+        }
+    }
+
     /// A record whose time cannot be told counts as the oldest, so that it holds up no other.
     #[inline]
-    pub(super) fn time(&self, message: Message<'_>) -> i64 {
+    fn time(&self, message: Message<'_>) -> i64 {
         match &self.time_of {
             Some(time_of) => time_of(message).unwrap_or(i64::MIN),
             None => message.timestamp(),

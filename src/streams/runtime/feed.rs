@@ -120,6 +120,6 @@ impl<'a> Feed<'a> {
                 .next();
         }
         let head = cursor.head.filter(|head| head.offset() < lane.offsets.end);
-        Ok(head.map(|head| lane.source.time(head)))
+        Ok(head.map(|head| lane.source.rank(head)))
     }
 }

@@ -2,14 +2,15 @@
 //!
 //! Both rules look at the *heads*: the first records upstream that no instance has committed.
 //!
-//! - A task that joins a user's topic with a repartitioned one waits for older heads ([`Gate`]).
+//! - In a join, a record of a user's topic waits for older heads ([`Gate`]). So does any record that
+//!   is looked up in a table.
 //! - A repartitioned record takes along the time of the oldest head that it may overtake: its
 //!   *horizon*, past which it closes no window.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::task::Task;
-use crate::streams::plan::{Plan, SourceId, split_horizon};
+use crate::streams::plan::{Plan, SourceId};
 use crate::{Broker, Error, Result, TopicPartition};
 
 /// Stands for "nothing is on its way".
@@ -29,7 +30,7 @@ pub(super) struct Pace<'a> {
     heads: Vec<Head>,
 }
 
-/// The times below which a task may process records of the user's topics, in this pass.
+/// The times below which a task may process the records that wait, in this pass.
 pub(super) struct Gate<'a> {
     pace: &'a Pace<'a>,
     oldest: i64,
@@ -85,15 +86,11 @@ impl<'a> Pace<'a> {
             messages => messages?,
         };
         if let Some(message) = messages.iter().next() {
-            let source = &self.plan.sources[id];
-            let horizon = split_horizon(message).filter(|_| source.is_repartition());
             self.heads.push(Head {
                 source: id,
                 partition,
                 offset: message.offset(),
-                time: source
-                    .time(message)
-                    .min(horizon.map_or(OPEN, |(horizon, _)| horizon)),
+                time: self.plan.sources[id].low_time(message),
                 is_own,
             });
         }

@@ -52,7 +52,7 @@ impl<'a> Pass<'a> {
         let mut lanes = self.lanes(tasks, false)?;
         let pace = Pace::read(self.plan, self.broker, tasks)?;
         lanes.extend(self.lanes(tasks, true)?);
-        lanes.sort_by_key(|lane| !lane.source.is_table);
+        lanes.sort_by_key(|lane| (lane.source.looks_up, !lane.source.is_table));
         self.horizons = pace.horizons();
         let gates = Vec::from_iter(tasks.iter().map(|task| pace.gate(task)));
 
@@ -66,7 +66,7 @@ impl<'a> Pass<'a> {
             && let Some((lane, time, message)) = feed.next()?
         {
             let (task, gate) = (&mut tasks[lane.task], &gates[lane.task]);
-            if !task.is_blocked && !lane.source.is_repartition() {
+            if !task.is_blocked && lane.source.waits() {
                 task.is_blocked = !gate.admits(task, lane.input, time)?;
             }
             if task.is_blocked {

@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use hashbrown::HashTable;
 
 use super::agenda::Agenda;
-use super::{Entry, Place, Row, Slot};
+use super::{Entry, NEVER, Place, Row, Slot};
 use crate::streams::{Data, Key};
 
 pub(in crate::streams) struct Store<K, V> {
@@ -82,7 +82,7 @@ impl<K: Key, V: Data> Store<K, V> {
     /// Moves stream time up to `time`, and returns stream time.
     #[inline]
     pub fn advance(&mut self, time: i64) -> i64 {
-        self.time = self.time.max(time);
+        self.time = self.time.max(time.min(NEVER - 1));
         self.time
     }
 

@@ -259,32 +259,37 @@ fn inner_left_and_outer_stream_joins_match() {
 }
 
 #[test]
-fn a_stream_is_joined_with_a_table_as_it_was_at_the_time() {
+fn a_stream_never_misses_an_older_row_of_a_table() {
     for_each_seed(|random| {
         let mut events = shuffled(random, &["l", "r"], 0);
         (events.iter_mut().zip(0..)).for_each(|(event, time)| event.time = time);
         let scattered = SCATTERINGS[random.usize(..4)];
         let topology = topology(|builder| {
-            let counts = input(builder, "r", scattered).count("counts");
-            let stream = input(builder, "l", scattered);
-            stream
-                .left_join_table(&counts, |_, count| count.map_or(0, |n| *n))
-                .to(&numbers("out"));
+            let rows = input(builder, "r", scattered).aggregate("rows", BTreeSet::new(), collect);
+            let show = |value, rows: Option<&_>| format!("{value} {rows:?}");
+            input(builder, "l", scattered)
+                .left_join_table(&rows, show)
+                .to(&text("out"));
         });
-        let lefts = events.iter().filter(|one| one.topic == "l");
-        let expected = lefts.map(|l| {
-            let is_earlier = |r: &&Event| r.topic == "r" && r.key == l.key && r.time < l.time;
-            format!(
-                "{}={}@{}",
-                l.key,
-                events.iter().filter(is_earlier).count(),
-                l.time
-            )
-        });
-        (
-            output(&topology, &events, scattered, random).1,
-            expected.collect(),
-        )
+        let (_, lines) = output(&topology, &events, scattered, random);
+
+        let (mut found, mut expected) = (Vec::new(), Vec::new());
+        for l in events.iter().filter(|one| one.topic == "l") {
+            let line = lines.iter().find(|line| line.contains(&l.value)).unwrap();
+            // Instances repartition at their own speeds, so newer rows may then be seen too.
+            let is_checked =
+                |r: &&Event| r.topic == "r" && (scattered.is_empty() || r.time < l.time);
+            for r in events.iter().filter(is_checked) {
+                let pair = format!("{} {}", l.value, r.value);
+                found.extend(line.contains(&r.value).then(|| pair.clone()));
+                expected.extend((r.key == l.key && r.time < l.time).then_some(pair));
+            }
+        }
+        assert_eq!(
+            lines.len(),
+            events.iter().filter(|one| one.topic == "l").count()
+        );
+        (found, expected)
     });
 }
 
