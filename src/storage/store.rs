@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::engine::Engine;
+use super::usage::Usage;
 use super::{recovery, rules};
 use crate::env::sync::{Mutex, Ordering};
 use crate::env::{Access, Env, FolderLock, TemporaryFolder};
@@ -27,6 +28,7 @@ struct Tenancy {
     /// A read-only store has none.
     lock: Option<Box<dyn FolderLock>>,
     temporary: Option<TemporaryFolder>,
+    usages: Vec<Arc<dyn Usage>>,
 }
 
 impl Store {
@@ -57,6 +59,7 @@ impl Store {
         let tenancy = Mutex::new(Some(Tenancy {
             lock,
             temporary: None,
+            usages: Vec::new(),
         }));
         Self(Arc::new(Open { engine, tenancy }))
     }
@@ -65,6 +68,14 @@ impl Store {
     pub(crate) fn remove_on_close(&self, folder: TemporaryFolder) {
         if let Some(tenancy) = &mut *self.0.tenancy.lock() {
             tenancy.temporary = Some(folder);
+        }
+    }
+
+    /// Has cleaning consult `usage`, which must hold no `Store`, and keeps it until the store closes.
+    pub(crate) fn keep_usage(&self, usage: Arc<dyn Usage>) {
+        self.add_usage(Arc::downgrade(&usage));
+        if let Some(tenancy) = &mut *self.0.tenancy.lock() {
+            tenancy.usages.push(usage);
         }
     }
 

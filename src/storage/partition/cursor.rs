@@ -42,6 +42,7 @@ pub(crate) struct Cursor {
     block: Option<(SegmentId, u64)>,
     /// That block's run, if it was compressed and has been partly read.
     expanded: Option<Bytes>,
+    may_map: bool,
 }
 
 /// One call of [`Cursor::read`].
@@ -52,6 +53,7 @@ struct Reading<'a> {
     end: u64,
     budget: &'a mut Budget,
     out: &'a mut Messages,
+    may_map: bool,
 }
 
 impl Cursor {
@@ -61,7 +63,14 @@ impl Cursor {
             offset,
             block: None,
             expanded: None,
+            may_map: true,
         }
+    }
+
+    /// Maps nothing, so that what it has read does not stay in the process's memory.
+    pub(crate) fn unmapped(mut self) -> Self {
+        self.may_map = false;
+        self
     }
 
     pub(crate) fn partition(&self) -> &Arc<Partition> {
@@ -105,6 +114,7 @@ impl Cursor {
             end: partition.end(),
             budget,
             out,
+            may_map: self.may_map,
         };
         reading.check_range()?;
         while reading.goes_on() {
@@ -181,6 +191,9 @@ impl Reading<'_> {
         let wanted = record_bytes.saturating_mul(self.budget.records as u64);
         let wanted = wanted.min(self.budget.bytes as u64);
         let mut blocks = blocks.read_ahead(wanted.saturating_add(READ_SLACK_BYTES));
+        if !self.may_map {
+            blocks = blocks.unmapped();
+        }
 
         while self.goes_on() {
             let block = match blocks.next()? {
