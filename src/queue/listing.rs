@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::board::{Board, DEAD, Next, Place, REDRIVEN, STRETCH, Stage, Stretch};
+use super::board::{Board, DEAD, Next, Place, REDRIVEN, STRETCH, Stage, Stretch, reader};
 use super::handle::{Link, Queue};
 use crate::error::Result;
 use crate::message::{Message, OwnedMessage};
@@ -151,10 +151,9 @@ impl Listing {
                 .enumerate()
                 .filter(|(lane, _)| wanted.contains(lane));
             Ok(Vec::from_iter(lanes.map(|(index, lane)| {
-                let partition = Arc::clone(&lane.partition);
                 (
                     index,
-                    Cursor::new(partition, 0),
+                    reader(&lane.partition),
                     lane.partition.accepted_end(),
                 )
             })))

@@ -12,7 +12,7 @@ use crate::env::{Access, Worker};
 use crate::error::{Error, Result};
 use crate::format::TopicId;
 use crate::model::TopicConfig;
-use crate::storage::{Engine, Finished, Partition, Topic, Usage, rules};
+use crate::storage::{Engine, Finished, Partition, Store, Topic, Usage, rules};
 
 /// Each is followed by the id of the jobs' topic and, for a group, by a dot and its name.
 const STATE_PREFIX: &str = "__queue.";
@@ -78,13 +78,13 @@ pub(crate) struct Registry {
     changing: Mutex<()>,
     /// Every queue, with its state once someone has needed that.
     queues: Mutex<BTreeMap<Address, Option<Arc<Shared>>>>,
-    /// Started with the first queue. Its task keeps the registry alive, and so cleaning informed,
-    /// until the broker closes.
+    /// Started with the first queue.
     timer: Mutex<Option<Arc<dyn Worker>>>,
 }
 
 impl Registry {
-    pub(crate) fn open(engine: &Arc<Engine>) -> Result<Arc<Self>> {
+    pub(crate) fn open(store: &Store) -> Result<Arc<Self>> {
+        let engine: &Arc<Engine> = store;
         let topics = engine.all_topics();
         let addresses = topics
             .iter()
@@ -95,7 +95,7 @@ impl Registry {
             queues: Mutex::new(addresses.map(|address| (address, None)).collect()),
             timer: Mutex::default(),
         });
-        engine.add_usage(Arc::downgrade(&registry) as _);
+        store.keep_usage(registry.clone());
         if engine.volume.access == Access::Write {
             registry.remove_leftovers();
             if !registry.queues.lock().is_empty() {

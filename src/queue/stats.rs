@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::board::{DEAD, REDRIVEN, STRETCH, Stretch};
+use super::board::{DEAD, REDRIVEN, STRETCH, Stretch, reader};
 use super::clock::{Clock, Moment};
 use super::envelope;
 use super::shared::Shared;
 use crate::env::sync::Ordering;
 use crate::error::Result;
-use crate::storage::{Cursor, Partition};
+use crate::storage::Partition;
 
 /// How many of a queue's jobs are in each state.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ impl Ahead {
         end: u64,
         clock: &Clock,
     ) -> Result<()> {
-        let (mut cursor, now) = (Cursor::new(Arc::clone(partition), 0), clock.now());
+        let (mut cursor, now) = (reader(partition), clock.now());
         self.delayed
             .retain(|&(offset, due)| offset >= from && due > now);
         self.read_to = self.read_to.max(from);

@@ -26,6 +26,7 @@ mod exactly_once;
 mod file_connectors;
 #[cfg(feature = "testing")]
 mod fixture;
+mod futures;
 #[cfg(feature = "kafka")]
 mod kafka_export;
 #[cfg(feature = "kafka")]
@@ -53,3 +54,4 @@ mod topics;
 mod transactions;
 #[cfg(all(feature = "cli", unix))]
 mod transcripts;
+mod typed;

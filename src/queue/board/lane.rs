@@ -41,8 +41,8 @@ impl Lane {
             scanned: 0,
             fresh: VecDeque::new(),
             returned: BTreeMap::new(),
-            scanner: Cursor::new(Arc::clone(partition), 0),
-            fetcher: Cursor::new(Arc::clone(partition), 0),
+            scanner: reader(partition),
+            fetcher: reader(partition),
         }
     }
 
@@ -61,6 +61,11 @@ impl Lane {
         let first = stretch.messages.into_iter().next();
         Ok(first.filter(|message| message.offset() == offset))
     }
+}
+
+/// A cursor for jobs. They are copied anyway, and a mapped backlog would count as memory in use.
+pub(in crate::queue) fn reader(partition: &Arc<Partition>) -> Cursor {
+    Cursor::new(Arc::clone(partition), 0).unmapped()
 }
 
 /// What some neighbouring offsets hold. Those without a message were deleted, or are damaged.

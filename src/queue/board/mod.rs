@@ -17,7 +17,7 @@ use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 use std::sync::Arc;
 
 pub(super) use attempts::{Ending, Token};
-pub(super) use lane::{DEAD, FIRST_PARTITION, Lane, REDRIVEN, STRETCH, Stretch};
+pub(super) use lane::{DEAD, FIRST_PARTITION, Lane, REDRIVEN, STRETCH, Stretch, reader};
 pub(super) use pick::{Search, Taken};
 pub(super) use progress::{Next, Place, Progress, Stage};
 pub(super) use records::HAS_DELAYS;

@@ -1,7 +1,7 @@
 //! Queues that work through an ordinary topic.
 
 use logweir::testing::TestBroker;
-use logweir::{Error, Record, TopicConfig};
+use logweir::{Error, Record, TopicConfig, TopicPartition};
 
 use super::*;
 
@@ -67,6 +67,21 @@ fn a_redriven_job_reaches_only_its_own_group_and_leaves_the_topic_alone() {
     }
     assert_eq!(drain(&group(&broker, "mail")), [7]);
     assert_eq!(broker.messages("jobs"), original);
+}
+
+#[test]
+fn deleted_records_are_passed_over_and_free_their_keys() {
+    let broker = TestBroker::new().with_topic("jobs", 1);
+    let record = |value: u32| Record::new("jobs", value.to_string()).key("same");
+    broker.producer().send_batch((0..1000).map(record)).unwrap();
+    let queue = group(&broker, "mail");
+    take(&queue).fail("later").unwrap();
+    broker
+        .delete_records(&TopicPartition::new("jobs", 0), 998)
+        .unwrap();
+    broker.advance(SECOND);
+    assert_eq!(drain(&queue), [998, 999]);
+    assert_eq!(counts(&queue), [0; 4]);
 }
 
 #[test]

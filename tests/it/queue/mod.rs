@@ -1,9 +1,12 @@
 //! The work queue, a file for each side of it.
 
+mod crashes;
 mod dead_letters;
 mod delivery;
+mod disk;
 mod groups;
 mod ordering;
+mod pool;
 mod time;
 mod transactions;
 

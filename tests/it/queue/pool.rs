@@ -1,0 +1,100 @@
+//! The worker pool.
+
+use std::sync::{Arc, Barrier, mpsc};
+use std::thread;
+
+use logweir::{Error, Rejection};
+
+use super::*;
+
+#[test]
+fn errors_and_panics_fail_their_jobs_and_the_workers_go_on() {
+    let broker = Broker::temporary().unwrap();
+    let queue = jobs_with(
+        &broker,
+        QueueConfig::default().max_attempts(2).backoff(NOW, NOW),
+    );
+    let (attempted, attempts) = mpsc::channel();
+    let pool = queue.work(3, move |job| {
+        attempted.send((**job, job.attempt()))?;
+        match (**job, job.attempt()) {
+            (1, 1) | (2, _) => Err("no route".into()),
+            (3, _) => panic!("job {} is cursed", **job),
+            (4, _) => Err(Rejection::new("no such user").into()),
+            _ => Ok(()),
+        }
+    });
+    queue.push_batch(0..5).unwrap();
+    let mut seen = [(); 8].map(|()| attempts.recv_timeout(PATIENCE).unwrap());
+    pool.unwrap().shutdown().unwrap();
+
+    seen.sort_unstable();
+    assert_eq!(
+        seen,
+        [
+            (0, 1),
+            (1, 1),
+            (1, 2),
+            (2, 1),
+            (2, 2),
+            (3, 1),
+            (3, 2),
+            (4, 1)
+        ]
+    );
+    let mut reasons = Vec::from_iter(dead(&queue).into_iter().filter_map(|job| job.reason));
+    reasons.sort();
+    assert_eq!(
+        reasons,
+        [
+            "no route",
+            "no such user",
+            "the handler panicked: job 3 is cursed"
+        ]
+    );
+    assert_eq!(counts(&queue), [0, 0, 0, 3]);
+}
+
+#[test]
+fn shutdown_finishes_what_is_running_and_leaves_the_rest_untried() {
+    let broker = Broker::temporary().unwrap();
+    let queue = jobs(&broker);
+    queue.push_batch(0..1000).unwrap();
+    let all_running = Arc::new(Barrier::new(4));
+    let (running, (finished, done)) = (all_running.clone(), mpsc::channel());
+    let pool = queue.work(3, move |job| {
+        if **job < 3 {
+            running.wait();
+        }
+        thread::sleep(Duration::from_millis(30));
+        Ok(finished.send(**job)?)
+    });
+    all_running.wait();
+    pool.unwrap().shutdown().unwrap();
+
+    let done = done.iter().count() as u64;
+    assert!((3..1000).contains(&done));
+    assert_eq!(counts(&queue), [1000 - done, 0, 0, 0]);
+    assert!(queue.jobs().unwrap().all(|job| job.unwrap().attempts == 0));
+}
+
+#[test]
+fn a_pool_ends_with_its_broker_and_says_so() {
+    let broker = Broker::temporary().unwrap();
+    let queue = jobs(&broker);
+    assert!(matches!(
+        queue.work(0, |_| Ok(())),
+        Err(Error::InvalidConfig { .. })
+    ));
+    drop(queue.work(2, |_| Ok(())).unwrap());
+
+    let (started, has_started) = mpsc::channel();
+    let closing = broker.clone();
+    let pool = queue
+        .work(2, move |_| Ok(started.send(closing.close())?))
+        .unwrap();
+    // The push races with the close that its own job causes.
+    queue.push_async(&0).unwrap().detach();
+    has_started.recv_timeout(PATIENCE).unwrap().unwrap();
+    assert!(matches!(pool.shutdown(), Err(Error::Closed)));
+}
