@@ -2,6 +2,8 @@
 
 mod cleaning;
 mod groups;
+#[cfg(all(test, shuttle, feature = "testing"))]
+mod interleavings;
 mod operations;
 mod queues;
 mod reading;

@@ -4,6 +4,8 @@
 //! manual clock. All `unsafe` code is here.
 
 mod disk;
+#[cfg(shuttle)]
+pub(crate) mod model;
 mod prefetch;
 mod real;
 #[cfg(feature = "testing")]

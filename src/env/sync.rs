@@ -4,16 +4,21 @@ use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-pub(crate) use parking_lot::{Mutex, MutexGuard, RwLock};
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-pub(crate) use std::thread::{JoinHandle, yield_now};
+#[cfg(shuttle)]
+use super::model::{self as locks, atomic, thread};
+#[cfg(not(shuttle))]
+use {parking_lot as locks, std::sync::atomic, std::thread};
+
+pub(crate) use atomic::{AtomicBool, AtomicU64, Ordering};
+pub(crate) use locks::{Mutex, MutexGuard, RwLock};
+pub(crate) use std::thread::JoinHandle;
+pub(crate) use thread::yield_now;
 
 /// A waker that ends this thread's [`park`]. With it, a blocking call waits as a future does.
 pub(crate) fn thread_waker() -> Waker {
-    struct Unpark(Thread);
+    struct Unpark(thread::Thread);
 
     impl Wake for Unpark {
         fn wake(self: Arc<Self>) {
@@ -61,7 +66,7 @@ pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<JoinHandle<T>> {
-    thread::Builder::new()
+    std::thread::Builder::new()
         .name(format!("logweir-{name}"))
         .spawn(work)
 }
@@ -69,7 +74,8 @@ pub(crate) fn spawn<T: Send + 'static>(
 /// Lets other threads run for about as long as being woken from [`park`] would take.
 pub(crate) fn linger() {
     let until = Instant::now() + Duration::from_micros(20);
-    while Instant::now() < until {
-        thread::yield_now();
+    // A model checker must be able to repeat a run, which the real clock would prevent.
+    while !cfg!(shuttle) && Instant::now() < until {
+        yield_now();
     }
 }

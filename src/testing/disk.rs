@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
+use parking_lot::Mutex;
+
 use super::{DiskCounts, Operation, must};
 use crate::env::sim::Volume;
-use crate::env::sync::Mutex;
 
 /// The disk of a [`Machine`](super::Machine).
 ///
