@@ -79,17 +79,20 @@ impl Producer {
     /// [`room`](Self::room), then try again.
     pub fn try_send(&self, record: &Record<'_>) -> Result<Receipt<RecordId>> {
         let mut batch = self.batch_of([record])?;
-        let sequence = self.store.try_accept(&mut batch)?;
+        let sequence = self.store.try_accept(&mut batch, Then::CarryOn)?;
         self.store.receipt(sequence, batch.first_id())
     }
 
-    /// Completes once a [`try_send`](Self::try_send) that found the buffer full is worth repeating.
+    /// Completes once a [`try_send`](Self::try_send) of this record that was `Full` is worth
+    /// repeating: there is room in the buffer, and under its topic's ceiling. Cancel-safe.
     ///
     /// # Errors
     ///
-    /// [`Closed`](crate::Error::Closed).
-    pub async fn room(&self) -> Result<()> {
-        poll_fn(|context| self.store.poll_room(context.waker())).await
+    /// [`Closed`](crate::Error::Closed), [`UnknownTopic`](crate::Error::UnknownTopic), or
+    /// [`TooLarge`](crate::Error::TooLarge) if the record alone would pass the ceiling.
+    pub async fn room(&self, record: &Record<'_>) -> Result<()> {
+        let batch = self.batch_of([record])?;
+        poll_fn(|context| self.store.poll_room(&batch, context.waker())).await
     }
 
     /// Stores all of the records or none, across partitions and topics, with one sync. The ids

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::handle::Queue;
 use super::job::Job;
-use super::take::Caller;
+use super::shared::Caller;
 use crate::env::sync::{self, AtomicBool, JoinHandle, Ordering};
 use crate::error::{At, BoxError, Error, Result};
 use crate::storage::Receipt;

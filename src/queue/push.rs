@@ -1,6 +1,7 @@
 //! Adding jobs to a queue, and waiting for room in it.
 
 use std::borrow::Borrow;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -127,7 +128,8 @@ impl<T> Queue<T> {
     /// Also [`Full`](Error::Full) while the buffer of unwritten records is.
     pub fn try_push(&self, job: &T, options: &PushOptions) -> Result<Receipt<RecordId>> {
         let (link, mut batch) = (&self.link, self.batch_of([(job, options)])?);
-        let sequence = link.within_capacity(1, 0, || link.store.try_accept(&mut batch))?;
+        let sequence =
+            link.within_capacity(1, 0, || link.store.try_accept(&mut batch, Then::CarryOn))?;
         link.store
             .receipt(sequence.ok_or_else(|| link.full())?, batch.first_id())
     }
@@ -139,7 +141,7 @@ impl<T> Queue<T> {
     /// [`Closed`](Error::Closed) or [`UnknownQueue`](Error::UnknownQueue).
     pub async fn room(&self) -> Result<()> {
         self.link.room_for(1).await?;
-        std::future::poll_fn(|context| self.link.store.poll_room(context.waker())).await
+        self.link.room_in_buffer().await
     }
 
     fn batch_of(
@@ -260,6 +262,10 @@ impl Link {
             self.store.check_writable()?;
             listener.await;
         }
+    }
+
+    pub(super) async fn room_in_buffer(&self) -> Result<()> {
+        poll_fn(|context| self.store.poll_room(&self.store.batch(), context.waker())).await
     }
 
     pub(super) fn full(&self) -> Error {

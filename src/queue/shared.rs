@@ -35,6 +35,15 @@ pub(super) struct Shared {
     guarded: Mutex<Guarded>,
 }
 
+/// Who is taking jobs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Caller {
+    /// It sees a long search through, so that even a timeout of zero finds a ready job.
+    Thread,
+    /// It lets other tasks run during a long search, and gets `Full` in place of waiting for the disk.
+    Task,
+}
+
 struct Guarded {
     board: Board,
     is_restored: bool,
@@ -166,7 +175,7 @@ impl Shared {
     }
 
     /// Has `accept` store the batch, with every unsaved change to the progress added to it.
-    pub(super) fn save_with(
+    fn save(
         &self,
         board: &mut Board,
         batch: &mut Batch,
@@ -174,12 +183,6 @@ impl Shared {
     ) -> Result<Sequence> {
         board.progress.write(batch, &self.parts.state)?;
         accept(batch).inspect(|_| board.progress.mark_saved())
-    }
-
-    fn save(&self, board: &mut Board, then: Then) -> Result<Sequence> {
-        self.save_with(board, &mut self.engine.batch(), |batch| {
-            self.engine.accept(batch, then)
-        })
     }
 
     /// Does what time has made due.
@@ -203,7 +206,12 @@ impl Shared {
     }
 
     /// Begins attempts at up to `max` jobs. The attempts are written, but not synced.
-    pub(super) fn take(&self, config: &QueueConfig, max: usize) -> Result<(Vec<Taken>, Search)> {
+    pub(super) fn take(
+        &self,
+        config: &QueueConfig,
+        max: usize,
+        caller: Caller,
+    ) -> Result<(Vec<Taken>, Search)> {
         self.engine.check_writable()?;
         self.with_board(|board| {
             self.catch_up(board);
@@ -219,7 +227,11 @@ impl Shared {
                 }
             }
             // With jobs to hand out, a failed read is left for the next search to meet.
-            if let Err(error) = self.save(board, Then::RelyOnWrite) {
+            let accept = |batch: &mut Batch| match caller {
+                Caller::Thread => self.engine.accept(batch, Then::RelyOnWrite),
+                Caller::Task => self.engine.try_accept(batch, Then::RelyOnWrite),
+            };
+            if let Err(error) = self.save(board, &mut self.engine.batch(), accept) {
                 taken
                     .iter()
                     .for_each(|job| board.end(job.token.place, Ending::Released));
@@ -235,7 +247,8 @@ impl Shared {
             self.check_held(board, token)?;
             board.end(token.place, ending);
             self.bury_dying(board);
-            self.save(board, then)
+            let accept = |batch: &mut Batch| self.engine.accept(batch, then);
+            self.save(board, &mut self.engine.batch(), accept)
         })
     }
 
@@ -268,7 +281,7 @@ impl Shared {
         accept: impl FnOnce(&mut Batch) -> Result<Sequence>,
     ) -> Result<Sequence> {
         let undo = Vec::from_iter(places.map(|place| (place, board.progress.finish(place))));
-        self.save_with(board, batch, accept).inspect_err(|_| {
+        self.save(board, batch, accept).inspect_err(|_| {
             (undo.into_iter()).for_each(|(place, was)| board.progress.reopen(place, was));
         })
     }

@@ -9,18 +9,10 @@ use std::time::Duration;
 use super::board::{Ending, Search, Taken};
 use super::handle::Queue;
 use super::job::{Claim, Job, reason_text};
+use super::shared::Caller;
 use crate::env::sync;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::storage::Then;
-
-/// What a taker does between the parts of a long search.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Caller {
-    /// Goes straight on, so that even a timeout of zero finds a ready job.
-    Thread,
-    /// Lets the executor's other tasks run.
-    Task,
-}
 
 impl<T> Queue<T> {
     /// The oldest ready job of the highest priority, or `None` at the timeout.
@@ -29,8 +21,8 @@ impl<T> Queue<T> {
     ///
     /// # Errors
     ///
-    /// [`Closed`](crate::Error::Closed), [`ReadOnly`](crate::Error::ReadOnly) or
-    /// [`UnknownQueue`](crate::Error::UnknownQueue). [`Corrupt`](crate::Error::Corrupt) reports
+    /// [`Closed`](Error::Closed), [`ReadOnly`](Error::ReadOnly) or
+    /// [`UnknownQueue`](Error::UnknownQueue). [`Corrupt`](Error::Corrupt) reports
     /// damaged jobs once; the next call goes on with the others.
     pub fn take(&self, timeout: Duration) -> Result<Option<Job<T>>> {
         Ok(self.take_batch(1, timeout)?.pop())
@@ -74,7 +66,13 @@ impl<T> Queue<T> {
             return Ok(Vec::new());
         }
         loop {
-            let (taken, search) = shared.take(&self.link.config, max)?;
+            let (taken, search) = match shared.take(&self.link.config, max, caller) {
+                Err(Error::Full { .. }) => {
+                    self.link.room_in_buffer().await?;
+                    continue;
+                }
+                outcome => outcome?,
+            };
             let jobs = Vec::from_iter(taken.into_iter().filter_map(|job| self.decode_taken(job)));
             if !jobs.is_empty() {
                 return Ok(jobs);

@@ -61,11 +61,11 @@ impl Engine {
     }
 
     /// As [`accept`](Self::accept), but fails with `Full` in place of waiting for room.
-    pub(crate) fn try_accept(&self, batch: &mut Batch) -> Result<Sequence> {
+    pub(crate) fn try_accept(&self, batch: &mut Batch, then: Then) -> Result<Sequence> {
         if !self.env().has_threads() {
-            return self.accept(batch, Then::CarryOn);
+            return self.accept(batch, then);
         }
-        self.offer(batch, Then::CarryOn)?.or_else(|shortage| {
+        self.offer(batch, then)?.or_else(|shortage| {
             self.ask_for_room(shortage)?;
             Err(Error::Full {
                 what: "the buffer of unwritten records".into(),
@@ -250,7 +250,7 @@ fn assign_offsets(batch: &mut Batch) -> Result<()> {
     Ok(())
 }
 
-fn check_ceilings(parts: &[Part]) -> Result<()> {
+pub(super) fn check_ceilings(parts: &[Part]) -> Result<()> {
     let mut added = foldhash::HashMap::default();
     for part in parts.iter().filter(|part| part.size_bytes() > 0) {
         let topic = &part.partition.topic;

@@ -226,6 +226,8 @@ impl Engine {
             if !matches!(steps[0], Step::Trim { .. } | Step::Swap { .. }) {
                 self.topic_watchers.wake_and_keep();
             }
+            // It may have made room under a topic's ceiling.
+            self.wake_room_requests();
             return applied.ok_or_else(|| {
                 Error::damaged(&self.volume.layout.root, "a step does not fit the topics")
             });

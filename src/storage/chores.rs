@@ -6,7 +6,8 @@
 use std::mem;
 use std::task::{Poll, Waker};
 
-use super::accept::Shortage;
+use super::accept::{Shortage, check_ceilings};
+use super::batch::Batch;
 use super::catalog::Dropped;
 use super::engine::Engine;
 use super::journal::{JournalFile, Urgency};
@@ -83,9 +84,13 @@ impl Engine {
             self.room_requests.lock().failure = failure;
             self.wake_room_requests();
         }
-        let chores = &mut *self.lock_chores()?;
-        let removed = self.remove_dropped_files(chores);
-        self.catch_up(chores).and(removed)
+        let mut chores = self.lock_chores()?;
+        let removed = self.remove_dropped_files(&mut chores);
+        let result = self.catch_up(&mut chores).and(removed);
+        drop(chores);
+        // Writing behind compresses, which can make room under a topic's ceiling.
+        self.wake_room_requests();
+        result
     }
 
     /// Writes out the tails that need it, and takes a checkpoint if one is due.
@@ -184,15 +189,24 @@ impl Engine {
         Ok(())
     }
 
-    /// Ready once the worker has answered the last [`try_accept`](Self::try_accept) that was `Full`.
-    pub(crate) fn poll_room(&self, waker: &Waker) -> Poll<Result<()>> {
+    /// Ready once the worker has answered the last [`try_accept`](Self::try_accept) that was `Full`,
+    /// and the batch fits under its topics' ceilings.
+    pub(crate) fn poll_room(&self, batch: &Batch, waker: &Waker) -> Poll<Result<()>> {
+        for part in batch.parts() {
+            let (size, limit) = (part.size_bytes(), part.partition.topic.max_bytes());
+            if size > limit {
+                return Poll::Ready(Err(Error::TooLarge { size, limit }));
+            }
+        }
         let waker = waker.clone();
         let mut requests = self.room_requests.lock();
         self.check_open()?;
-        if !requests.is_pending {
+        if !requests.is_pending && check_ceilings(batch.parts()).is_ok() {
             return Poll::Ready(Ok(()));
         }
-        requests.wakers.push(waker);
+        if !requests.wakers.iter().any(|other| other.will_wake(&waker)) {
+            requests.wakers.push(waker);
+        }
         Poll::Pending
     }
 

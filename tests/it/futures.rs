@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use futures_lite::StreamExt;
-use futures_lite::future::{poll_fn, zip};
+use futures_lite::future::{block_on, poll_fn, zip};
 use logweir::codec::Json;
 use logweir::{
     Broker, Config, Consumer, Error, PushOptions, Queue, QueueConfig, Record, TopicConfig,
@@ -27,7 +27,7 @@ fn on_both(scenario: impl AsyncFn()) {
         .unwrap();
     let patiently = async { tokio::time::timeout(Duration::from_secs(60), scenario()).await };
     tokio.block_on(patiently).expect("a wake-up was lost");
-    futures_lite::future::block_on(scenario());
+    block_on(scenario());
 }
 
 /// Polls the future this many times at most, letting other tasks run in between, then drops it.
@@ -235,7 +235,7 @@ fn a_long_search_lets_other_tasks_run_and_loses_nothing_when_dropped() {
         .unwrap();
     queue.push(&7).unwrap();
     assert_eq!(Wakes::of(pin!(queue.take_async())).count(), 1);
-    let job = futures_lite::future::block_on(despite_cancelling(async || queue.take_async().await));
+    let job = block_on(despite_cancelling(async || queue.take_async().await));
     assert_eq!(job.map(|job| (*job, job.attempt())).unwrap(), (7, 1));
 }
 
@@ -250,7 +250,7 @@ fn one_job_wakes_one_taker_and_a_dropped_taker_passes_its_turn_on() {
     assert_eq!(counts(), [1, 0, 0]);
     drop(takers.remove(0));
     assert_eq!(counts(), [1, 1, 0]);
-    let job = futures_lite::future::block_on(takers.remove(0)).unwrap();
+    let job = block_on(takers.remove(0)).unwrap();
     assert_eq!((*job, counts()), (7, vec![1, 1, 0]));
 }
 
@@ -269,15 +269,59 @@ fn try_send_is_refused_while_the_buffer_is_full_and_room_ends_that() {
             while let Err(error) = producer.try_send(&record) {
                 assert!(matches!(error, Error::Full { .. }), "{error}");
                 refusals += 1;
-                cancel_after(n % 3, producer.room()).await;
-                producer.room().await.unwrap();
+                cancel_after(n % 3, producer.room(&record)).await;
+                producer.room(&record).await.unwrap();
             }
         }
         assert!((1..2000).contains(&refusals), "{refusals} refusals");
         broker.flush().unwrap();
         assert!(stored(&broker).into_iter().eq(0..200));
         broker.close().unwrap();
-        assert!(matches!(producer.room().await, Err(Error::Closed)));
+        assert!(matches!(producer.room(&event(0)).await, Err(Error::Closed)));
+    });
+}
+
+#[test]
+fn room_under_a_topics_ceiling_comes_only_when_records_are_deleted() {
+    let broker = Broker::temporary().unwrap();
+    broker
+        .create_topic("events", TopicConfig::new(1).max_bytes(1000))
+        .unwrap();
+    let (producer, record) = (broker.producer(), event(0).key([0; 600]));
+    producer.send(record.clone()).unwrap();
+    assert!(matches!(
+        producer.try_send(&record),
+        Err(Error::Full { .. })
+    ));
+
+    let mut room = pin!(producer.room(&record));
+    let wakes = Wakes::of(room.as_mut());
+    broker
+        .delete_records(&TopicPartition::new("events", 0), 1)
+        .unwrap();
+    assert_eq!(wakes.count(), 1);
+    block_on(room).unwrap();
+    producer.try_send(&record).unwrap().detach();
+    let never = block_on(producer.room(&event(0).key([0; 1001])));
+    assert!(matches!(never, Err(Error::TooLarge { .. })));
+}
+
+#[test]
+fn a_task_that_finds_the_journal_full_waits_for_room_at_no_cost_to_its_jobs() {
+    on_both(async || {
+        let dir = tempfile::tempdir().unwrap();
+        let broker = Broker::open_with(&dir, Config::default().journal_bytes(16 << 10)).unwrap();
+        let queue = broker.queue::<u32>("jobs").unwrap();
+        queue.push_batch(0..5000).unwrap();
+        let mut held = Vec::new();
+        for n in 0..5000 {
+            let job = despite_cancelling(async || queue.take_async().await)
+                .await
+                .unwrap();
+            assert_eq!((*job, job.attempt()), (n, 1));
+            held.push(job);
+        }
+        queue.ack_batch_async(held).unwrap().await.unwrap();
     });
 }
 
