@@ -84,6 +84,12 @@ pub use transaction::Transaction;
 /// The examples in the manual are tests too.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../docs/async-and-typed.md")]
+    mod async_and_typed {}
+
+    #[doc = include_str!("../docs/queue.md")]
+    mod queue {}
+
     #[doc = include_str!("../docs/consumers.md")]
     mod consumers {}
 
