@@ -12,7 +12,7 @@ use crate::storage::engine::Engine;
 use crate::storage::segment::{Extent, SegmentWriter, Stored};
 
 /// Output goes to the disk in steps of this size, so that no writer's sync queues behind much.
-const FLUSH_BYTES: usize = 256 << 10;
+const FLUSH_BYTES: usize = 64 << 10;
 
 pub(super) struct Pass<'a> {
     engine: &'a Engine,
