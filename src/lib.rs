@@ -93,6 +93,12 @@ mod manual {
     #[doc = include_str!("../docs/consumers.md")]
     mod consumers {}
 
+    #[doc = include_str!("../docs/delivery.md")]
+    mod delivery {}
+
+    #[doc = include_str!("../docs/retention.md")]
+    mod retention {}
+
     #[doc = include_str!("../docs/from-kafka.md")]
     mod from_kafka {}
 

@@ -21,7 +21,7 @@ impl Broker {
     /// let partition = TopicPartition::new("log", 0);
     /// broker.delete_records(&partition, 2)?;
     /// assert_eq!(broker.offsets(&partition)?, 2..3);
-    /// # logweir::Result::Ok(())
+    /// # Ok::<(), logweir::Error>(())
     /// ```
     ///
     /// # Errors

@@ -230,3 +230,26 @@ fn files_that_a_reader_holds_are_deleted_once_it_lets_go() {
     assert!(log_files(&broker).is_empty());
     assert_eq!(broker.machine().next_due(), None);
 }
+
+#[test]
+fn a_crash_at_any_step_of_freeing_the_jobs_around_stuck_ones_keeps_those() {
+    let broker = TestBroker::new();
+    let queue = broker.queue::<u64>("jobs").unwrap();
+    for job in 0..30 {
+        let delay = if job % 10 == 3 { HOUR } else { Duration::ZERO };
+        queue.push_after(&job, delay).unwrap();
+    }
+    let done = queue.take_batch(30, Duration::ZERO).unwrap();
+    queue.ack_batch(done).unwrap();
+    for config in both_modes() {
+        let clean = |broker: &TestBroker| broker.clean();
+        crash_at_every_step(&broker, &config, clean, |broker, _| {
+            broker.clean().unwrap();
+            assert_eq!(broker.messages("jobs").len(), 3);
+            broker.advance(2 * HOUR);
+            let queue = broker.queue::<u64>("jobs").unwrap();
+            let jobs = queue.take_batch(30, Duration::ZERO).unwrap();
+            assert_eq!(Vec::from_iter(jobs.iter().map(|job| **job)), [3, 13, 23]);
+        });
+    }
+}

@@ -149,3 +149,65 @@ impl<H: BuildHasher> Keys<H> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+    use std::hash::{BuildHasherDefault, Hasher};
+
+    use super::*;
+    use crate::env::RealEnv;
+    use crate::model::{Config, TopicConfig};
+    use crate::storage::Store;
+
+    /// Gives every key the same hash.
+    #[derive(Default)]
+    struct Colliding;
+
+    impl Hasher for Colliding {
+        fn write(&mut self, _: &[u8]) {}
+
+        fn finish(&self) -> u64 {
+            0
+        }
+    }
+
+    fn check_against_a_map(hasher: impl BuildHasher) {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(RealEnv::shared(), dir.path(), Config::default()).unwrap();
+        store.create_topic("log", &TopicConfig::new(1)).unwrap();
+        let topic = store.topic("log").unwrap();
+        std::fs::create_dir(topic.partitions[0].folder.path()).unwrap();
+        let mut scratch = Scratch::new(&store, &topic.partitions[0]);
+        let limits = Limits {
+            table_keys: 10,
+            table_bytes: 100,
+            piles: 3,
+            sheet_bytes: 50,
+        };
+
+        let (mut keys, mut map) = (Keys::new(limits, hasher), HashMap::new());
+        let (mut found, mut expected) = (Vec::new(), Vec::new());
+        let mut rng = fastrand::Rng::with_seed(1);
+        for number in 0..2000 {
+            let key = rng.u32(..200).to_string().repeat(rng.usize(..3));
+            found.extend(keys.add(key.as_bytes(), number, &mut scratch).unwrap());
+            assert!(keys.table.len() <= limits.table_keys);
+            expected.extend(map.insert(key, number));
+        }
+        (keys.finish(&mut scratch, &mut |number| found.push(number))).unwrap();
+        found.sort();
+        expected.sort();
+        assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn piles_that_overflow_are_split_again() {
+        check_against_a_map(foldhash::quality::FixedState::default());
+    }
+
+    #[test]
+    fn keys_whose_hashes_collide_are_not_confused() {
+        check_against_a_map(BuildHasherDefault::<Colliding>::default());
+    }
+}
