@@ -78,6 +78,10 @@ impl Engine {
         let mut ledger = self.ledger_for_writing()?;
         assign_offsets(batch)?;
         if batch.parts().iter().all(Part::is_empty) {
+            // Its receipt waits for the frames before it, and nobody may have asked to sync those.
+            if then == Then::CarryOn {
+                self.request_sync();
+            }
             return Ok(Ok(ledger.journal.accepted()));
         }
         let outcome = self.store(&mut ledger, batch, then)?;

@@ -173,3 +173,23 @@ fn a_stream_reports_deleted_messages_as_an_error_and_goes_on() {
     ));
     assert!(matches!(next(), Poll::Ready(Some(Ok(message))) if message.offset() == 3));
 }
+
+#[test]
+fn an_empty_commit_completes_behind_a_write_that_nobody_syncs() {
+    let broker = Broker::temporary().unwrap();
+    let (mut consumer, queue) = (broker.consumer("g").unwrap(), broker.queue("q").unwrap());
+    for job in 0..3 {
+        queue.push(&job).unwrap();
+    }
+    let mut taken = Vec::new();
+    for _ in 0..3 {
+        // Taking a job writes its attempt, and asks for no sync.
+        taken.push(queue.take(NOW).unwrap());
+        let receipt = consumer.commit_async().unwrap();
+        let deadline = std::time::Instant::now() + 5 * SECOND;
+        while !receipt.is_acknowledged() {
+            assert!(std::time::Instant::now() < deadline, "an await would hang");
+            std::thread::yield_now();
+        }
+    }
+}
