@@ -18,7 +18,7 @@ type Outcome<T = ()> = Result<T, BoxError>;
 type Case = fn() -> Outcome;
 
 const COUNT: usize = 3_000_000;
-const VALUE: [u8; 100] = [7; 100];
+const VALUE: &[u8] = &[7; 100];
 
 fn main() -> Outcome {
     let cases: [(&str, Case); 8] = [
@@ -58,7 +58,7 @@ fn member(broker: &Broker, group: &str) -> Outcome<Consumer> {
 }
 
 fn record() -> Record<'static> {
-    Record::new("t", &VALUE).partition(0)
+    Record::new("t", VALUE).partition(0)
 }
 
 fn median(mut times: Vec<Duration>) -> Duration {

@@ -57,7 +57,7 @@ fn t(number: u32) -> TopicPartition {
 
 /// Sends records of 100 bytes.
 fn send(broker: &Broker, to: &TopicPartition, count: u64) {
-    let record = Record::new(to.topic(), &[7; 100]).partition(to.partition());
+    let record = Record::new(to.topic(), [7; 100]).partition(to.partition());
     broker
         .producer()
         .send_batch((0..count).map(|_| record.clone()))

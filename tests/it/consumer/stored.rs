@@ -179,7 +179,7 @@ fn a_consumer_reads_up_to_damage_reports_it_and_goes_on_after_a_seek() {
 fn a_new_group_reads_and_commits_on_a_full_disk() {
     let broker = broker_with(1, 0);
     broker.disk().leave_free(0);
-    let sends = (0..).map(|_| broker.producer().send(Record::new("t", &[0; 4000])));
+    let sends = (0..).map(|_| broker.producer().send(Record::new("t", [0; 4000])));
     let sent = sends.take_while(Result::is_ok).count() as u64;
     let mut consumer = join(&broker, grouped().max_poll_records(usize::MAX));
     assert_polls(&mut consumer, 0..sent);

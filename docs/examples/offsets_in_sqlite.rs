@@ -1,8 +1,8 @@
 //! Keeps a consumer's offsets in the user's own SQLite database, in the same transaction as the
 //! results. Wherever the program dies, each sale is counted exactly once.
 //!
-//! In this folder, `cargo run -- FOLDER` adds 100 sales and prints the totals. It is a package of
-//! its own because SQLite needs a C compiler.
+//! `cargo run --example offsets_in_sqlite --features connect -- FOLDER` adds 100 sales and prints
+//! the totals.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
