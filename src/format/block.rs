@@ -5,7 +5,7 @@
 
 use std::io;
 
-use super::run::Span;
+use super::run::{MAX_RUN_BYTES, Span};
 use super::wire::Reader;
 use super::{checksum, compression, seed_for};
 use crate::model::Compression;
@@ -46,7 +46,10 @@ impl Header {
             },
             checksum: reader.u32()?,
         };
-        (header.checksum == header_checksum(bytes, seed, position)).then_some(header)
+        let is_possible = header.span.is_possible()
+            && header.span.count > 0
+            && u64::from(header.body_bytes.max(header.span.count)) <= MAX_RUN_BYTES;
+        (header.checksum == header_checksum(bytes, seed, position) && is_possible).then_some(header)
     }
 
     /// The whole block's size.

@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint::SegmentMeta;
+use super::checkpoint::{SegmentMeta, are_possible};
 use super::run::{Run, Span};
 use super::wire::{Put, Reader};
-use super::{PartitionId, TopicId, binary};
+use super::{NUMBER_LIMIT, PartitionId, TopicId, binary};
 use crate::error::BoxError;
 use crate::model::TopicConfig;
 
@@ -61,6 +61,20 @@ pub(crate) enum Step {
     },
 }
 
+impl Step {
+    fn is_possible(&self) -> bool {
+        match self {
+            Self::Extend { segments, .. } => are_possible(segments, &(0..NUMBER_LIMIT)),
+            Self::Swap {
+                bases, segments, ..
+            } => are_possible(segments, bases),
+            Self::Trim { start, .. } => *start < NUMBER_LIMIT,
+            Self::Create { topic, .. } => topic.0 < NUMBER_LIMIT - 1,
+            Self::Alter { .. } | Self::Delete { .. } => true,
+        }
+    }
+}
+
 /// Starts a frame's changes with the wall clock's time.
 #[inline]
 pub(crate) fn encode_time(now: i64, out: &mut Vec<u8>) {
@@ -98,7 +112,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Option<(i64, Vec<Change<'_>>)> {
     while let Some(tag) = reader.byte() {
         changes.push(match tag {
             APPEND => decode_append(&mut reader, now)?,
-            STEP => Change::Step(binary::decode(reader.counted()?).ok()?),
+            STEP => Change::Step(
+                binary::decode(reader.counted()?)
+                    .ok()
+                    .filter(Step::is_possible)?,
+            ),
             _ => return None,
         });
     }
@@ -120,7 +138,7 @@ fn decode_append<'a>(reader: &mut Reader<'a>, now: i64) -> Option<Change<'a>> {
     };
     let last_time = now.wrapping_add(reader.signed()?);
     let bytes = reader.counted()?;
-    (span.count as usize <= bytes.len()).then_some(Change::Append(
+    (span.is_possible() && span.describes(bytes)).then_some(Change::Append(
         id,
         Run { span, last_time },
         bytes,

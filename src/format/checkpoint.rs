@@ -1,11 +1,15 @@
 //! The checkpoint: every topic, partition and segment, and where the journal takes over.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::frame::Point;
 use super::run::Span;
 use super::wire::Reader;
-use super::{Sequence, StoreId, TopicId, VERSION, binary, block, checksum};
+use super::{
+    FILE_LIMIT_BYTES, NUMBER_LIMIT, Sequence, StoreId, TopicId, VERSION, binary, block, checksum,
+};
 use crate::error::BoxError;
 use crate::model::TopicConfig;
 
@@ -134,6 +138,16 @@ impl SegmentMeta {
     }
 }
 
+/// Whether these can be segments of one partition, in order and within these offsets.
+pub(super) fn are_possible(segments: &[SegmentMeta], within: &Range<u64>) -> bool {
+    let end = segments.iter().try_fold(within.start, |end, meta| {
+        let fits = end <= meta.id.base && (1..FILE_LIMIT_BYTES).contains(&meta.len);
+        (fits && (1..=meta.end.saturating_sub(meta.id.base)).contains(&meta.records))
+            .then_some(meta.end)
+    });
+    within.end <= NUMBER_LIMIT && end.is_some_and(|end| end <= within.end && end < NUMBER_LIMIT)
+}
+
 /// Why a file is not a checkpoint that this release can use.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Unreadable {
@@ -155,7 +169,18 @@ impl Checkpoint {
         if version != VERSION {
             return Err(Unreadable::Version(version));
         }
-        binary::decode(body).or(Err(Unreadable::Damaged))
+        (binary::decode(body).ok().filter(Self::is_possible)).ok_or(Unreadable::Damaged)
+    }
+
+    fn is_possible(&self) -> bool {
+        let mut partitions = self.topics.iter().flat_map(|topic| &topic.partitions);
+        self.number.max(self.next_topic.0).max(self.taken_at.0) < NUMBER_LIMIT
+            && self.replay_from.sequence <= self.taken_at
+            && self.replay_from.is_possible()
+            && partitions.all(|partition| {
+                partition.start.max(partition.stored_end) < NUMBER_LIMIT
+                    && are_possible(&partition.segments, &(0..partition.stored_end))
+            })
     }
 }
 

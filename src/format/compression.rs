@@ -2,11 +2,9 @@
 
 use std::io;
 
+use super::run::MAX_RUN_BYTES;
 use super::wire::{Put, Reader};
-use crate::model::{Compression, limits};
-
-/// No run is longer: the largest record, and a block's worth of small ones before it.
-const MAX_RUN_BYTES: u64 = limits::RECORD_BYTES + (1 << 20);
+use crate::model::Compression;
 
 /// Appends the compressed form of `run`.
 pub(super) fn compress(codec: Compression, run: &[u8], out: &mut Vec<u8>) -> io::Result<()> {

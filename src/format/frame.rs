@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::wire::Reader;
-use super::{Sequence, StoreId, checksum, seed_for};
+use super::{FILE_LIMIT_BYTES, NUMBER_LIMIT, Sequence, StoreId, checksum, seed_for};
 
 pub(crate) const HEADER_BYTES: usize = 9;
 pub(crate) const MARK_BYTES: usize = HEADER_BYTES + 24;
@@ -38,6 +38,10 @@ impl Point {
         self.sequence.0 += bytes as u64;
         self.position += bytes as u64;
         self
+    }
+
+    pub(super) fn is_possible(&self) -> bool {
+        self.position <= self.file_bytes && self.file_bytes < FILE_LIMIT_BYTES
     }
 
     #[inline]
@@ -118,14 +122,14 @@ pub(crate) fn decode<'a>(
         position: link.u64()?,
         salt: link.u32()?,
     };
-    Some((Frame::Link(to), LINK_BYTES))
+    to.is_possible().then_some((Frame::Link(to), LINK_BYTES))
 }
 
 /// The mark that `bytes`, read from `position` of a file, start with.
 pub(crate) fn decode_mark(store: StoreId, position: u64, bytes: &[u8]) -> Option<Mark> {
     let mut reader = Reader(payload(MARK, position as u32, bytes.get(..MARK_BYTES)?)?);
     let (owner, sequence, synced) = (reader.u64()?, reader.u64()?, reader.u64()?);
-    (owner == store.0).then_some(Mark {
+    (owner == store.0 && synced <= sequence && sequence < NUMBER_LIMIT).then_some(Mark {
         sequence: Sequence(sequence),
         synced: Sequence(synced),
     })

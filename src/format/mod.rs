@@ -1,7 +1,7 @@
 //! Bytes to values and back, as `docs/format.md` lays them out.
 //!
 //! Everything here is a pure function. Decoders take any bytes: they return `None` for what they
-//! cannot read, never panic, and allocate no more than the limits allow.
+//! cannot read or that no writer would write, never panic, and allocate no more than the limits allow.
 
 pub(crate) mod binary;
 pub(crate) mod block;
@@ -18,6 +18,12 @@ use serde::{Deserialize, Serialize};
 
 /// The format that this release writes.
 pub(crate) const VERSION: u32 = 1;
+
+/// No stored offset, sequence, id or count reaches this, so sums of them cannot overflow.
+pub(crate) const NUMBER_LIMIT: u64 = 1 << 63;
+
+/// No segment or journal file is this large.
+pub(crate) const FILE_LIMIT_BYTES: u64 = 1 << 40;
 
 /// Tells one data folder's files from another's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

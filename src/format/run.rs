@@ -4,8 +4,13 @@
 //! them says otherwise. So a run's bytes do not depend on where it starts: they are encoded before
 //! offsets are known, and then only copied, from batch to journal to tail to block.
 
+use super::NUMBER_LIMIT;
 use super::record::{Fields, TAG_LIMIT};
 use super::wire::{Put, Reader};
+use crate::model::limits;
+
+/// No run is longer: the largest record, and a block's worth of small ones before it.
+pub(super) const MAX_RUN_BYTES: u64 = limits::RECORD_BYTES + (1 << 20);
 
 /// Followed by the signed change in time.
 const TIME_MARKER: u8 = TAG_LIMIT;
@@ -23,6 +28,24 @@ pub(crate) struct Span {
     /// The first record's time.
     pub time: i64,
     pub max_time: i64,
+}
+
+impl Span {
+    /// Whether `bytes` are just this many records, in order and within these offsets.
+    pub(crate) fn describes(&self, bytes: &[u8]) -> bool {
+        let (mut entries, mut next) = (Entries::new(self, bytes), self.offset);
+        let mut is_in_place = |entry: Entry<'_>| {
+            let allowed = std::mem::replace(&mut next, entry.offset.wrapping_add(1))..self.end;
+            allowed.contains(&entry.offset)
+        };
+        (0..self.count).all(|_| entries.next().is_some_and(&mut is_in_place))
+            && entries.rest.0.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn is_possible(&self) -> bool {
+        self.end < NUMBER_LIMIT && self.offset.saturating_add(self.count.into()) <= self.end
+    }
 }
 
 /// A span, with what is needed to add to its run.

@@ -120,6 +120,9 @@ impl Catalog {
                 segments,
             } => {
                 let partition = self.partition(*partition)?;
+                let (first, last) = segments.first().zip(segments.last())?;
+                let fits = partition.has_place_for(segments, &(first.id.base..u64::MAX));
+                (fits && last.end >= partition.accepted_end()).then_some(())?;
                 partition.extend(described(partition, segments));
             }
             Step::Create {
@@ -157,6 +160,7 @@ impl Catalog {
                 segments,
             } => {
                 let partition = self.partition(*partition)?;
+                partition.has_place_for(segments, bases).then_some(())?;
                 let new = described(partition, segments);
                 // They were synced before the step was journaled, and nothing cuts them back.
                 (new.iter()).for_each(|new| new.segment.note_checkpointed(new.meta.len));

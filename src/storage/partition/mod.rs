@@ -266,6 +266,27 @@ impl Partition {
         })
     }
 
+    /// Whether `new` would overlap nothing in place of the segments whose base lies in `bases`.
+    pub(super) fn has_place_for(&self, new: &[SegmentMeta], bases: &Range<u64>) -> bool {
+        let contents = self.contents.lock();
+        let before = contents.segments[..contents.index_of_base(bases.start)].last();
+        let after = contents.segments.get(contents.index_of_base(bases.end));
+        let limit = after.map_or_else(|| self.end_of_stored(&contents), |after| after.meta.id.base);
+        new.first().zip(new.last()).is_none_or(|(first, last)| {
+            before.is_none_or(|before| before.meta.end <= first.id.base)
+                && (last.end <= limit || bases.end == u64::MAX)
+        })
+    }
+
+    /// Every record below this offset is in its segments, or deleted.
+    pub(super) fn stored_end(&self) -> u64 {
+        self.end_of_stored(&self.contents.lock())
+    }
+
+    fn end_of_stored(&self, contents: &Contents) -> u64 {
+        contents.tail.first_offset().unwrap_or(self.accepted_end())
+    }
+
     /// Takes in new or longer last segments, and drops what they hold from the tail.
     pub(super) fn extend(&self, segments: impl IntoIterator<Item = Stored>) {
         self.change(|contents| {
@@ -329,7 +350,7 @@ impl Partition {
         unrecorded.extend(contents.segments.iter().filter(grown).cloned());
         PartitionImage {
             start: self.start(),
-            stored_end: contents.tail.first_offset().unwrap_or(self.accepted_end()),
+            stored_end: self.end_of_stored(&contents),
             segments: contents.segments.iter().map(|stored| stored.meta).collect(),
         }
     }

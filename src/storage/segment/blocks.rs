@@ -31,10 +31,12 @@ pub(crate) struct Block {
 }
 
 pub(crate) struct Blocks<'a> {
-    stored: &'a Stored,
+    pub(super) stored: &'a Stored,
     position: u64,
     /// No block from `position` on starts below this offset.
     offset: u64,
+    /// Where the last block that it met ends.
+    previous_end: u64,
     window: Bytes,
     window_start: u64,
     read_ahead: u64,
@@ -52,6 +54,7 @@ impl<'a> Blocks<'a> {
             stored,
             position,
             offset,
+            previous_end: stored.meta.id.base,
             window: Bytes::new(),
             window_start: 0,
             read_ahead: SCAN_BYTES,
@@ -86,7 +89,7 @@ impl<'a> Blocks<'a> {
             return self.skip_damage().map(Some);
         };
         self.position += header.block_bytes();
-        self.offset = header.span.end;
+        (self.offset, self.previous_end) = (header.span.end, header.span.end);
         Ok(Some(Found::Block(Block { position, header })))
     }
 
@@ -127,7 +130,9 @@ impl<'a> Blocks<'a> {
         let header = Header::decode(&self.window[within], self.stored.segment.seed, position);
         let meta = &self.stored.meta;
         Ok(header.filter(|header| {
-            position + header.block_bytes() <= meta.len && header.span.end <= meta.end
+            position + header.block_bytes() <= meta.len
+                && self.previous_end <= header.span.offset
+                && header.span.end <= meta.end
         }))
     }
 

@@ -19,6 +19,15 @@ pub(crate) struct Stretch {
 }
 
 impl Blocks<'_> {
+    /// As [`run`](Self::run), for a caller that stores the records again, and so relies on their order.
+    pub(crate) fn checked_run(&mut self, block: &Block) -> Result<Bytes> {
+        let (run, span) = (self.run(block)?, block.header.span);
+        match span.describes(&run) {
+            true => Ok(run),
+            false => Err(self.stored.segment.corrupt(span.offset..span.end)),
+        }
+    }
+
     /// As [`next`](Self::next), with the body verified too.
     pub(crate) fn next_stretch(&mut self) -> Result<Option<Stretch>> {
         let start = self.position();
@@ -26,7 +35,7 @@ impl Blocks<'_> {
             None => return Ok(None),
             Some(Found::Damage(offsets)) => (offsets, None, None),
             Some(Found::Block(block)) => {
-                let run = match self.run(&block) {
+                let run = match self.checked_run(&block) {
                     Err(Error::Corrupt { .. }) => None,
                     run => Some(run?),
                 };
@@ -59,7 +68,10 @@ impl Survey {
     pub(crate) fn after(stored: &Stored, known: SegmentMeta) -> Result<Self> {
         let mut survey = Self::of_blocks(stored, known)?;
         // Each block is sound, but they are not the ones that were recorded.
-        if survey.damage.is_empty() && survey.sound.digest != stored.meta.digest {
+        if survey.damage.is_empty()
+            && (survey.sound.digest, survey.sound.records)
+                != (stored.meta.digest, stored.meta.records)
+        {
             survey.damage.push(known.end..stored.meta.end);
         }
         Ok(survey)

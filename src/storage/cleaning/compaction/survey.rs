@@ -165,7 +165,10 @@ pub(super) fn visit_runs(
             Found::Block(block) => block,
             Found::Damage(lost) => return Err(stored.segment.corrupt(lost)),
         };
-        visit(Entries::new(&block.header.span, &blocks.run(&block)?))?;
+        visit(Entries::new(
+            &block.header.span,
+            &blocks.checked_run(&block)?,
+        ))?;
         records += u64::from(block.header.span.count);
     }
     if records != stored.meta.records {
