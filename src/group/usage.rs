@@ -25,4 +25,12 @@ impl Usage for Registry {
         let except = Vec::new();
         Ok(commits.min().map(|below| Finished { below, except }))
     }
+
+    fn furthest(&self, partition: &Partition) -> Result<u64> {
+        let engine = self.engine.upgrade().ok_or(Error::Closed)?;
+        let state = &mut *self.state.lock();
+        let rows = state.offsets.rows(&engine, self.topic_changes())?;
+        let commits = (rows.groups()).filter_map(|group| rows.commit(group, partition.id()));
+        Ok(commits.map(|row| row.value.offset).max().unwrap_or(0))
+    }
 }

@@ -137,31 +137,36 @@ impl Registry {
         let _changing = self.changing.lock();
         self.engine.check_writable()?;
         rules::check_user_name(name)?;
-        let jobs = TopicConfig::new(1)
-            .delete_consumed(true)
-            .segment_bytes(JOB_SEGMENT_BYTES);
+        let jobs = settings_for_jobs(1);
         match group {
             Some(group) => check_group_name(group)?,
             None if self.find(name, None).is_ok() => return Ok(()),
             None => self.engine.ensure_topic(name, &jobs, check_suits_a_queue)?,
         }
         let address = Address(self.engine.topic(name)?.id(), group.map(String::from));
-        let letters = TopicConfig {
-            partitions: FIRST_PARTITION as u32,
-            ..jobs
-        };
+        self.start_timer()?;
+        self.ensure_internal_topics(&address)?;
+        self.queues.lock().entry(address).or_default();
+        self.engine.settle_topics()
+    }
+
+    fn ensure_internal_topics(&self, address: &Address) -> Result<()> {
+        let letters = settings_for_jobs(FIRST_PARTITION as u32);
         let state = TopicConfig::new(1)
             .compact(true)
             .segment_bytes(STATE_SEGMENT_BYTES);
         let state = state.tombstone_retention(Duration::ZERO);
-        self.start_timer()?;
         // The state's topic comes last, since it is what makes the queue exist.
-        self.engine
-            .internal_topic(&address.topic_name(LETTERS_PREFIX), &letters)?;
-        self.engine
-            .internal_topic(&address.topic_name(STATE_PREFIX), &state)?;
-        self.queues.lock().entry(address).or_default();
-        self.engine.settle_topics()
+        for (prefix, config) in [(LETTERS_PREFIX, letters), (STATE_PREFIX, state)] {
+            (self.engine).internal_topic(&address.topic_name(prefix), &config)?;
+        }
+        Ok(())
+    }
+
+    /// Gives each queue back the topics and settings of which a repair found no trace.
+    pub(crate) fn restore_internal_topics(&self) -> Result<()> {
+        let addresses: Vec<_> = self.queues.lock().keys().cloned().collect();
+        (addresses.iter()).try_for_each(|address| self.ensure_internal_topics(address))
     }
 
     /// Deletes a queue with its topic, or only a group's progress and dead letters.
@@ -257,8 +262,9 @@ impl Registry {
     }
 }
 
-impl Usage for Registry {
-    fn finished(&self, partition: &Partition) -> Result<Option<Finished>> {
+impl Registry {
+    /// The queues that read a partition, and which of their lanes it is.
+    fn readers(&self, partition: &Partition) -> Result<(Vec<Arc<Shared>>, usize)> {
         let (id, index) = (partition.id().topic, partition.id().index as usize);
         let (addresses, lane) = match Address::parse(partition.name().topic(), LETTERS_PREFIX) {
             Some(owner) => (vec![owner], index),
@@ -271,15 +277,29 @@ impl Usage for Registry {
                 (readers.cloned().collect(), FIRST_PARTITION + index)
             }
         };
-        let mut all = None;
-        for address in &addresses {
-            if let Some(queue) = self.load(address)? {
-                let finished = queue.finished(lane);
-                all = Some(all.into_iter().fold(finished, by_both));
-            }
-        }
-        Ok(all)
+        let loaded = addresses.iter().map(|address| self.load(address));
+        let queues = loaded
+            .filter_map(Result::transpose)
+            .collect::<Result<_>>()?;
+        Ok((queues, lane))
     }
+}
+
+impl Usage for Registry {
+    fn finished(&self, partition: &Partition) -> Result<Option<Finished>> {
+        let (queues, lane) = self.readers(partition)?;
+        Ok((queues.iter().map(|queue| queue.finished(lane))).reduce(by_both))
+    }
+
+    fn furthest(&self, partition: &Partition) -> Result<u64> {
+        let (queues, lane) = self.readers(partition)?;
+        Ok((queues.iter().map(|queue| queue.cursor(lane)).max()).unwrap_or(0))
+    }
+}
+
+fn settings_for_jobs(partitions: u32) -> TopicConfig {
+    let config = TopicConfig::new(partitions).delete_consumed(true);
+    config.segment_bytes(JOB_SEGMENT_BYTES)
 }
 
 /// What two readers have both finished with.

@@ -304,6 +304,14 @@ impl Shared {
         }
     }
 
+    pub(super) fn cursor(&self, lane: usize) -> u64 {
+        let board = &self.guarded.lock().board;
+        match lane < board.lanes.len() {
+            true => board.progress.cursor(lane),
+            false => 0,
+        }
+    }
+
     /// Call before a delayed job's batch is accepted.
     pub(super) fn note_delay(&self, batch: &mut Batch) -> Result<()> {
         self.has_delays.store(true, Ordering::SeqCst);

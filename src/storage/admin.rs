@@ -63,18 +63,23 @@ impl Engine {
         })
     }
 
-    /// One of the broker's own topics, whose name starts with `__`, made if it is missing.
+    /// One of the broker's own topics, whose name starts with `__`, with these settings.
     /// It does not wait: whatever is then written to the topic is journaled behind it.
     pub(crate) fn internal_topic(&self, name: &str, config: &TopicConfig) -> Result<Arc<Topic>> {
-        if self.topic(name).is_err() {
-            self.accept_steps(Urgency::Progress, Then::CarryOn, |catalog| {
-                Ok(Vec::from_iter(
-                    catalog
-                        .named(name)
-                        .is_none()
-                        .then(|| creation(catalog, name, config)),
-                ))
-            })?;
+        let step = |catalog: &Catalog| match catalog.named(name) {
+            None => Some(creation(catalog, name, config)),
+            // After a repair that lost its settings.
+            Some(found)
+                if found.config != *config && found.config.partitions <= config.partitions =>
+            {
+                let (topic, config) = (found.id(), config.clone());
+                Some(Step::Alter { topic, config })
+            }
+            Some(_) => None,
+        };
+        if step(&self.catalog.read()).is_some() {
+            let steps = |catalog: &Catalog| Ok(Vec::from_iter(step(catalog)));
+            self.accept_steps(Urgency::Progress, Then::CarryOn, steps)?;
         }
         self.topic(name)
     }

@@ -1,6 +1,6 @@
 //! How cleaning learns which records the layers above have finished with.
 
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use super::engine::Engine;
 use super::partition::Partition;
@@ -33,6 +33,9 @@ pub(crate) trait Usage: Send + Sync {
     /// Accepted progress counts, since the deletion is journaled behind it. The caller holds none
     /// of the engine's locks.
     fn finished(&self, partition: &Partition) -> Result<Option<Finished>>;
+
+    /// The highest offset that any of its readers has stored for the partition, or 0.
+    fn furthest(&self, partition: &Partition) -> Result<u64>;
 }
 
 impl Engine {
@@ -40,6 +43,20 @@ impl Engine {
     /// long as the store is open: without it, nothing counts as finished.
     pub(crate) fn add_usage(&self, usage: Weak<dyn Usage>) {
         self.usages.lock().push(usage);
+    }
+
+    /// The partitions that end before an offset which a reader has stored, each with that offset.
+    pub(super) fn overtaken_partitions(&self) -> Result<Vec<(Arc<Partition>, u64)>> {
+        let usages: Vec<_> = (self.usages.lock().iter().filter_map(Weak::upgrade)).collect();
+        let mut overtaken = Vec::new();
+        for partition in self.all_topics().iter().flat_map(|topic| &topic.partitions) {
+            let mut offsets = usages.iter().map(|usage| usage.furthest(partition));
+            let furthest = offsets.try_fold(0, |most, offset| offset.map(|at| at.max(most)))?;
+            if furthest > partition.end() {
+                overtaken.push((Arc::clone(partition), furthest));
+            }
+        }
+        Ok(overtaken)
     }
 
     /// What every reader of the partition has finished with: nothing, if it has no reader.

@@ -119,7 +119,8 @@ fn copy_segments(view: &Engine, target: &Arc<Volume>, copied: &mut Copied) -> Re
             }
         }
     }
-    Ok(catalog)
+    // Closing empties its partitions.
+    view.check_open().map(|()| catalog)
 }
 
 /// Deletes the segments that only an earlier view had.

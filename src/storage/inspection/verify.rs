@@ -1,6 +1,7 @@
 //! Reads all that a store holds, and lists what is damaged.
 
 use std::fmt;
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -120,7 +121,8 @@ impl Verification {
                     self.records += survey.sound.records;
                     (self.damage).extend(damaged_stretches(partition, stored, &survey));
                 }
-                Err(Error::Io { source, .. }) => {
+                // A codec that this build lacks is no fault of the store.
+                Err(Error::Io { source, .. }) if source.kind() != ErrorKind::Unsupported => {
                     let offsets = stored.meta.id.base..stored.meta.end;
                     let why = format!("cannot be read: {source}");
                     (self.damage).push(Damage::in_segment(partition, stored, offsets, &why));

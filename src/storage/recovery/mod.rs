@@ -51,8 +51,8 @@ pub struct Recovery {
     pub trimmed_files: Vec<(PathBuf, u64)>,
     /// Leftover files that were deleted.
     pub removed_files: Vec<PathBuf>,
-    /// Segment files that are missing or too short. Reading their offsets gives
-    /// [`Error::Corrupt`].
+    /// Segment files that are missing, or that end their partition and are too short. Reading their
+    /// offsets gives [`Error::Corrupt`]. Only [`verify`](crate::Broker::verify) finds all damage.
     pub damaged_files: Vec<PathBuf>,
     /// Whether one copy of the checkpoint was missing, damaged or out of date.
     pub restored_checkpoint_copy: bool,

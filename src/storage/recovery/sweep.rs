@@ -40,8 +40,8 @@ pub(super) fn sweep(engine: &Engine, may_delete: Result<()>) -> Result<Recovery>
             Vec::new()
         }
     };
-    for name in names {
-        let Some(id) = parse_partition_name(&name) else {
+    for name in &names {
+        let Some(id) = parse_partition_name(name) else {
             continue;
         };
         let dir = root.join(name);
@@ -65,6 +65,11 @@ pub(super) fn sweep(engine: &Engine, may_delete: Result<()>) -> Result<Recovery>
         }
     }
     for partition in catalog.partitions() {
+        let dir = partition.folder.path();
+        if (names.binary_search_by(|name| Some(name.as_ref()).cmp(&dir.file_name()))).is_err() {
+            let segments = partition.segments().into_iter().rev().skip(1).rev();
+            (sweep.report.damaged_files).extend(segments.map(|stored| stored.segment.path()));
+        }
         if let Err(error) = sweep.check_last_segment(partition) {
             tracing::warn!(%error, "a partition goes on in a new segment");
             partition.seal();

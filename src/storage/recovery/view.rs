@@ -122,6 +122,8 @@ fn read_on(volume: &Arc<Volume>, earlier: &Engine) -> Result<(Scan, Replayed)> {
     let end = end_of(earlier);
     let mut scan = Scan::read(volume, end, end.sequence)?;
     let catalog = earlier.catalog.read().copy_for(volume);
+    // Closing empties its partitions.
+    earlier.check_open()?;
     let catalog = catalog.ok_or_else(|| replay::contradiction(volume))?;
     let replayed = replay::replay(catalog, end.sequence, &mut scan)?;
     Ok((scan, replayed))

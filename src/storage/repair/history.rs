@@ -86,6 +86,7 @@ impl History {
                         false => history.apply(change, now),
                     });
             }
+            Salvaged::Recycled => history.forget_settings(),
             Salvaged::Hole(path, position, bytes) => {
                 let reason = format!("up to {bytes} bytes are lost, from byte {position} on");
                 report.damage.push(Damage::in_file(path, reason));
@@ -129,9 +130,9 @@ impl History {
             is_total,
         };
         for partition in self.catalog.partitions() {
-            let stored_end = partition.segments().last().map(|last| last.meta.end);
-            let doubt = self.doubt(partition);
-            let doubt = doubt.unwrap_or(none_yet(stored_end.unwrap_or(partition.start())));
+            let doubt = self
+                .doubt(partition)
+                .unwrap_or(none_yet(partition.stored_end()));
             self.doubts.insert(partition.id(), doubt);
         }
         let unknown = self.unknown.get_or_insert(none_yet(0));
@@ -139,6 +140,15 @@ impl History {
             doubt.slack = doubt.slack.saturating_add(bytes);
         }
         self.first_unknown_topic = self.first_unknown_topic.min(self.catalog.next_topic);
+    }
+
+    /// Settings that may since have been altered could delete what should stay.
+    fn forget_settings(&mut self) {
+        for topic in Vec::from_iter(self.catalog.topics().cloned()) {
+            let (topic, config) = (topic.id(), TopicConfig::new(topic.config.partitions));
+            self.made_up.insert(topic);
+            self.step(Step::Alter { topic, config });
+        }
     }
 
     /// Notes that the partition's end is known again.

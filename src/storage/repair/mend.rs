@@ -91,7 +91,11 @@ impl Mending {
             .unwrap_or(0)
             .saturating_add(1);
         let mut rewriter = Rewriter::new(&self.partition, generation, &self.kept, self.wanted);
-        rewriter.copy(&self.sources, &strays)?;
+        // Without a checkpoint the journal is read from further back, and has records that
+        // compaction has since removed.
+        let kept_ends = self.kept.iter().map(|stored| stored.meta.end);
+        let tail_from = kept_ends.filter(|_| is_total).max().unwrap_or(0);
+        rewriter.copy(&self.sources, &strays, tail_from)?;
         let (mut segments, mut missing) = rewriter.finish()?;
 
         segments.extend(self.kept);

@@ -19,6 +19,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::accept::Then;
+use super::engine::Engine;
 use super::inspection::{Damage, damaged_checkpoint_copies};
 use super::journal::JournalFile;
 use super::layout::Layout;
@@ -114,6 +116,29 @@ pub(crate) fn repair(env: &Arc<dyn Env>, dir: &Path) -> Result<Repair> {
         if_present(env.disk().remove_file(path), path)?;
     }
     Ok(report)
+}
+
+impl Engine {
+    /// Whether no reader has stored an offset past its partition's end, as far as can be read.
+    pub(crate) fn has_no_reader_past_an_end(&self) -> bool {
+        self.overtaken_partitions().is_ok_and(|all| all.is_empty())
+    }
+
+    /// Moves each partition's end up to its furthest reader, which would otherwise pass over new
+    /// records. Only the layers above can read those offsets, so this comes after [`repair`].
+    pub(crate) fn skip_to_readers(&self, report: &mut Repair) -> Result<()> {
+        for (partition, end) in self.overtaken_partitions()? {
+            let (offsets, mut batch) = (partition.end()..end, self.batch());
+            batch.skip_to(&partition, end)?;
+            self.wait(self.accept(&mut batch, Then::Wait)?)?;
+            report.lost.push(Loss {
+                partition: partition.name().clone(),
+                offsets,
+                certain: false,
+            });
+        }
+        Ok(())
+    }
 }
 
 /// `None` if the folder holds a store, but no usable checkpoint.

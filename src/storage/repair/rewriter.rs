@@ -29,12 +29,14 @@ pub(super) struct Rewriter<'a> {
     record: Vec<u8>,
 }
 
-/// Records in order, of which the first is at hand.
+/// Records in order: first those of `runs`, then those of `blocks`.
 struct Source<'a> {
     blocks: Option<(Blocks<'a>, Period)>,
     runs: VecDeque<(Span, Bytes, Period)>,
     /// Whether its records count only where others are missing.
     is_stray: bool,
+    /// Its records below this offset do not count.
+    from: u64,
 }
 
 impl<'a> Rewriter<'a> {
@@ -59,12 +61,19 @@ impl<'a> Rewriter<'a> {
         }
     }
 
-    pub(super) fn copy(&mut self, damaged: &[Stored], strays: &[Stored]) -> Result<()> {
+    /// Takes the records of the tail only from offset `tail_from` on.
+    pub(super) fn copy(
+        &mut self,
+        damaged: &[Stored],
+        strays: &[Stored],
+        tail_from: u64,
+    ) -> Result<()> {
         let tail = self.partition.tail_runs().into_iter();
         let mut sources = vec![Source {
             blocks: None,
             runs: (tail.map(|(run, bytes, at)| (run.span, bytes, at))).collect(),
             is_stray: false,
+            from: tail_from,
         }];
         // Each source waits under the lowest offset that it may have next.
         let mut queue = BinaryHeap::from([Reverse((0, 0))]);
@@ -74,6 +83,7 @@ impl<'a> Rewriter<'a> {
                 blocks: Some((Blocks::all(stored), stored.meta.appended)),
                 runs: VecDeque::new(),
                 is_stray: index >= damaged.len(),
+                from: 0,
             });
         }
         while let Some(Reverse((_, index))) = queue.pop() {
@@ -97,7 +107,7 @@ impl<'a> Rewriter<'a> {
                     source.runs.push_front((span, rest, appended));
                     return Ok(Some(entry.offset));
                 }
-                if entry.offset < span.end
+                if entry.offset >= source.from
                     && (!source.is_stray || self.missing.contains(entry.offset))
                 {
                     self.write(&entry, appended)?;

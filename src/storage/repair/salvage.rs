@@ -17,6 +17,8 @@ pub(super) enum Salvaged<'a> {
     Changes(&'a [u8], Sequence),
     /// At most this many bytes are unreadable, from this position of this file on.
     Hole(PathBuf, u64, u64),
+    /// The frames that came next were overwritten, once a checkpoint had made them needless.
+    Recycled,
 }
 
 struct Salvage<'a, F> {
@@ -58,7 +60,8 @@ pub(super) fn salvage(
     while let Some(entry) = earliest(&salvage.entries, salvage.end.sequence) {
         salvage.entries.remove(&entry.file);
         // Without a checkpoint, recycled files are read too, and need not follow each other.
-        if from.is_none() && salvage.end.position == 0 {
+        if from.is_none() && salvage.end.position == 0 && salvage.end.sequence < entry.sequence {
+            (salvage.visit)(Salvaged::Recycled);
             salvage.end = entry;
         }
         if let Some(file) = files.get(&entry.file) {
