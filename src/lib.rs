@@ -51,6 +51,10 @@ pub mod connect;
 #[cfg(feature = "kafka")]
 pub mod kafka;
 
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
+
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -89,6 +93,9 @@ mod manual {
 
     #[doc = include_str!("../docs/queue.md")]
     mod queue {}
+
+    #[doc = include_str!("../docs/operations.md")]
+    mod operations {}
 
     #[doc = include_str!("../docs/consumers.md")]
     mod consumers {}

@@ -3,6 +3,8 @@
 mod support;
 
 mod assignors;
+#[cfg(feature = "testing")]
+mod backup;
 mod bad_input;
 #[cfg(feature = "testing")]
 mod cleaning_faults;
@@ -20,12 +22,16 @@ mod connectors;
 #[cfg(feature = "testing")]
 mod consumer;
 #[cfg(feature = "testing")]
+mod damage;
+#[cfg(feature = "testing")]
 mod disk_errors;
 mod exactly_once;
 #[cfg(feature = "connect")]
 mod file_connectors;
 #[cfg(feature = "testing")]
 mod fixture;
+#[cfg(feature = "fuzzing")]
+mod forged;
 mod futures;
 #[cfg(feature = "kafka")]
 mod kafka_export;
@@ -41,10 +47,15 @@ mod properties;
 #[cfg(feature = "testing")]
 mod queue;
 mod read_only;
+mod real_faults;
 #[cfg(feature = "testing")]
 mod reopening;
 #[cfg(feature = "testing")]
+mod repair;
+#[cfg(feature = "testing")]
 mod retention;
+#[cfg(feature = "testing")]
+mod stored;
 #[cfg(all(feature = "streams", feature = "testing"))]
 mod streams;
 #[cfg(feature = "connect")]

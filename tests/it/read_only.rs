@@ -30,6 +30,8 @@ fn small_broker(dir: &Path, durability: Durability) -> Broker {
     let broker = Broker::open_with(dir, config.durability(durability)).unwrap();
     let topic = TopicConfig::new(2).segment_bytes(8 << 10);
     broker.create_topic("pairs", topic).unwrap();
+    let table = TopicConfig::new(1).compact(true);
+    broker.create_topic("table", table).unwrap();
     broker
 }
 
@@ -149,6 +151,14 @@ fn views_checks_and_backups_beside_a_busy_writer_never_see_damage() {
         for offset in 0.. {
             send_pair(&broker, offset);
             kill::report(&offset);
+            match offset % 40 {
+                19 => broker.delete_records(&pair()[0], offset - 15).unwrap(),
+                29 => broker.delete_records(&pair()[1], offset - 15).unwrap(),
+                39 => broker.clean().unwrap(),
+                _ => {}
+            }
+            let row = Record::new("table", value(offset)).key((offset % 5).to_string());
+            broker.producer().send(row).unwrap();
         }
     }
     let run = |mut child: kill::Child<u64>, dir: tempfile::TempDir| {
@@ -169,6 +179,7 @@ fn views_checks_and_backups_beside_a_busy_writer_never_see_damage() {
             assert!(check(&Broker::open(&copy).unwrap()).unwrap() >= acknowledged);
             assert_eq!(Broker::verify(&copy).unwrap().damage, []);
         }
+        child.kill();
     };
     let writers = [Durability::Synced, Durability::Buffered].map(|durability| {
         let dir = tempfile::tempdir().unwrap();

@@ -3,8 +3,12 @@
 
 #[cfg(feature = "testing")]
 pub mod files;
+#[cfg(feature = "fuzzing")]
+pub mod forgery;
 pub mod history;
 pub mod kill;
+#[cfg(feature = "testing")]
+pub mod specimen;
 
 /// How many times over to run the seeded crash tests: `LOGWEIR_EFFORT`, or 1.
 pub fn effort() -> u64 {

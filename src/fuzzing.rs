@@ -1,0 +1,156 @@
+//! What the targets in `fuzz/` need of the private format. Not part of the API.
+//!
+//! A fuzzer cannot guess a checksum, so each function here supplies the right one.
+
+use std::ops::Range;
+
+use crate::format::change::{self, Change};
+use crate::format::checkpoint::Checkpoint;
+use crate::format::frame::{self, Frame, Point};
+use crate::format::index::Page;
+use crate::format::record::decode_headers;
+use crate::format::run::{Entries, Run, Span};
+use crate::format::wire::Reader;
+use crate::format::{Sequence, StoreId, block, checksum, seed_for};
+
+/// Decodes `bytes` as a checkpoint and as a journal file. What decodes must encode to the same.
+pub fn journal(bytes: &[u8]) {
+    let sealed = [bytes, &checksum(0, bytes).to_le_bytes()].concat();
+    if let Ok(checkpoint) = Checkpoint::decode(&sealed) {
+        let again = checkpoint.encode().map(|bytes| Checkpoint::decode(&bytes));
+        assert_eq!(again.ok(), Some(Ok(checkpoint)));
+    }
+
+    let store = frame::find_owner(bytes).unwrap_or(StoreId(1));
+    frame::find_marks(store, 0, bytes);
+    let mut at = Point {
+        sequence: Sequence(0),
+        file: 0,
+        file_bytes: bytes.len() as u64,
+        position: 0,
+        salt: 0,
+    };
+    let mut rest = bytes;
+    while let Some(salt) = frame::implied_salt(&at, rest) {
+        at.salt = salt;
+        let Some((frame, len)) = frame::decode(store, &at, rest) else {
+            return;
+        };
+        if let Frame::Changes(changes) = frame {
+            check_changes(changes);
+        }
+        (at, rest) = (at.after(len), &rest[len..]);
+    }
+}
+
+fn check_changes(bytes: &[u8]) {
+    let Some((now, changes)) = change::decode(bytes) else {
+        return;
+    };
+    let mut again = Vec::new();
+    change::encode_time(now, &mut again);
+    for change in &changes {
+        match change {
+            Change::Append(id, run, bytes) => {
+                check_run(&run.span, bytes);
+                change::encode_append(*id, run, bytes, now, &mut again);
+            }
+            Change::Step(step) => assert!(change::encode_step(step, &mut again).is_ok()),
+        }
+    }
+    assert_eq!(change::decode(&again), Some((now, changes)));
+}
+
+/// Decodes `bytes` as a block and as an index file. What decodes must encode to the same.
+pub fn segment(bytes: &[u8]) {
+    let header = block::implied_seed(bytes).and_then(|seed| block::Header::decode(bytes, seed, 0));
+    if let Some((header, body)) = header.zip(bytes.get(block::HEADER_BYTES..)) {
+        let body = body.get(..header.body_bytes as usize).unwrap_or(body);
+        check_run(&header.span, header.expand(body).as_deref().unwrap_or(body));
+    }
+
+    let mut pages = Reader(bytes);
+    while let Some(seed) = page_seed(pages)
+        && let Some(page) = Page::decode(&mut pages, seed)
+    {
+        assert_eq!(Page::decode(&mut Reader(&page.encode(7)), 7), Some(page));
+    }
+}
+
+fn page_seed(mut page: Reader<'_>) -> Option<u32> {
+    Some(seed_for(page.u32()?, page.counted()?))
+}
+
+fn check_run(span: &Span, bytes: &[u8]) {
+    let (mut run, mut again, mut entries) = (Run::default(), Vec::new(), Vec::new());
+    for entry in Entries::new(span, bytes) {
+        decode_headers(entry.fields.headers).for_each(drop);
+        if (run.span.end..u64::MAX).contains(&entry.offset) {
+            run.push(&mut again, entry.offset, entry.time, entry.fields);
+            entries.push(entry);
+        }
+    }
+    assert!(Entries::new(&run.span, &again).eq(entries));
+}
+
+/// Gives `edited`, a changed copy of the file with this `name`, checksums that fit it.
+pub fn reseal(name: &str, original: &[u8], edited: &mut [u8]) {
+    let seals = match name.rsplit_once('.') {
+        Some((_, "journal")) => seals_of(original, FRAME),
+        Some((_, "log")) => seals_of(original, BLOCK),
+        Some((_, "index" | "timeindex")) => seals_of(original, PAGE),
+        _ => seals_of(original, CHECKPOINT),
+    };
+    for Seal { at, covers } in seals {
+        if let (Some(old), Some(new)) = (original.get(covers.clone()), edited.get(covers))
+            && old != new
+            && let Some(expected) = original.get(at..).and_then(|rest| Reader(rest).u32())
+        {
+            let sum = checksum(seed_for(expected, old), new).to_le_bytes();
+            (edited.iter_mut().skip(at).zip(sum)).for_each(|(byte, new)| *byte = new);
+        }
+    }
+}
+
+/// Where a checksum is, and which bytes it is of.
+struct Seal {
+    at: usize,
+    covers: Range<usize>,
+}
+
+/// Finds the size of the unit that some bytes start with, and its seals, inner ones first.
+type Unit = fn(&[u8]) -> Option<(usize, Vec<(usize, Range<usize>)>)>;
+
+fn seals_of(file: &[u8], unit: Unit) -> Vec<Seal> {
+    let (mut start, mut seals) = (0, Vec::new());
+    while let Some((len, found)) = file.get(start..).and_then(unit) {
+        seals.extend(found.into_iter().map(|(at, covers)| Seal {
+            at: start + at,
+            covers: start + covers.start..start + covers.end,
+        }));
+        start += len;
+    }
+    seals
+}
+
+const FRAME: Unit = |bytes| {
+    let len = frame::HEADER_BYTES + Reader(bytes.get(4..)?).u32()? as usize;
+    (!frame::is_end(bytes)).then(|| (len, vec![(0, 4..len)]))
+};
+
+const BLOCK: Unit = |bytes| {
+    let (header, fields) = (block::HEADER_BYTES, block::HEADER_BYTES - 4);
+    let len = header + Reader(bytes.get(4..)?).u32()? as usize;
+    Some((len, vec![(8, header..len), (fields, 0..fields)]))
+};
+
+const PAGE: Unit = |bytes| {
+    let mut rest = Reader(bytes.get(4..)?);
+    let (body, len) = (rest.counted()?.len(), bytes.len() - rest.0.len());
+    Some((len, vec![(0, len - body..len)]))
+};
+
+const CHECKPOINT: Unit = |bytes| {
+    let content = bytes.len().checked_sub(4)?;
+    Some((bytes.len(), vec![(content, 0..content)]))
+};

@@ -1,0 +1,190 @@
+//! Power cuts and full disks on real file systems. `tests/real_faults.sh` makes those, and runs this.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use logweir::{Broker, Config, Durability, Error, Record, TopicConfig, TopicPartition};
+
+use crate::support::history::{History, SETUP_STEPS, Step, cramped};
+use crate::support::{effort, kill};
+
+const MODES: [Durability; 2] = [Durability::Synced, Durability::Buffered];
+
+/// The script's folder, in which the image is mounted on `disk`.
+fn work() -> PathBuf {
+    let work = std::env::var_os("LOGWEIR_FAULTS_DIR");
+    work.expect("run this through tests/real_faults.sh").into()
+}
+
+fn cut_power() {
+    let canary = work().join("disk/canary");
+    fs::write(&canary, "never synced").unwrap();
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/real_faults.sh");
+    let status = Command::new(script).arg("--cut-power").arg(work()).status();
+    assert!(status.unwrap().success());
+    assert!(
+        fs::read(&canary).unwrap_or_default() != b"never synced",
+        "the cut lost nothing"
+    );
+}
+
+fn settings(seed: u64) -> Config {
+    let durability = MODES[seed as usize % 2];
+    [
+        cramped(durability),
+        Config::default().durability(durability),
+    ][seed as usize / 2 % 2]
+        .clone()
+}
+
+#[test]
+#[ignore = "needs root: see tests/real_faults.sh"]
+fn a_power_cut_loses_nothing_that_was_promised() {
+    if let Some((dir, seed)) = kill::job::<(PathBuf, u64)>() {
+        let broker = Broker::open_with(dir, settings(seed)).unwrap();
+        let mut history = History::new(seed);
+        loop {
+            let step = history.step(&broker).unwrap();
+            let is_synced = MODES[seed as usize % 2] == Durability::Synced;
+            kill::report(&(is_synced || matches!(step, Step::Flush)));
+        }
+    }
+    let (mut cuts, mut taken_back) = (0, 0);
+    for round in 0..2 * effort() {
+        let (dir, mut earlier) = (work().join("disk/data"), Vec::<History>::new());
+        for seed in round * 5..(round + 1) * 5 {
+            let mut child = kill::Child::<bool>::start(&(&dir, seed));
+            child.wait_for(SETUP_STEPS + fastrand::Rng::with_seed(seed).usize(40..120));
+            let steps = child.kill();
+            cut_power();
+
+            assert_eq!(Broker::verify(&dir).unwrap().damage, []);
+            let view = Broker::open_read_only(&dir).unwrap();
+            let promised = steps.iter().rposition(|&is_durable| is_durable);
+            let possible = promised.map_or(0, |last| last + 1)..=steps.len() + 1;
+            let history = History::new(seed).find_in(&view, possible);
+            (cuts, taken_back) = (
+                cuts + 1,
+                taken_back + steps.len().saturating_sub(history.steps),
+            );
+            earlier.push(history);
+            view.close().unwrap();
+
+            let broker = Broker::open_with(&dir, settings(seed)).unwrap();
+            earlier
+                .iter()
+                .for_each(|history| history.assert_is_in(&broker));
+        }
+        fs::remove_dir_all(dir).unwrap();
+    }
+    println!("{cuts} power cuts took back {taken_back} unflushed writes, and nothing else");
+}
+
+/// Adds to a file until the disk has no block left.
+fn take_all_space(ballast: &Path) {
+    let mut file = File::options()
+        .append(true)
+        .create(true)
+        .open(ballast)
+        .unwrap();
+    for size in [64 << 20, 4 << 20, 256 << 10] {
+        let grow = |file: &File| {
+            let (at, size) = (file.metadata().unwrap().len().to_string(), size.to_string());
+            let mut command = Command::new("fallocate");
+            command.args(["-o", &at, "-l", &size]).arg(ballast);
+            command.output().unwrap().status.success()
+        };
+        while grow(&file) {}
+    }
+    while file.write_all(&[1; 1024]).is_ok() {}
+}
+
+fn value(offset: u64) -> Vec<u8> {
+    offset
+        .to_le_bytes()
+        .repeat([100, 3000, 70_000][offset as usize % 3])
+}
+
+fn log() -> TopicPartition {
+    TopicPartition::new("log", 0)
+}
+
+fn send(broker: &Broker) -> Result<(), Error> {
+    let offset = broker.offsets(&log()).unwrap().end;
+    let sent = broker.producer().send(Record::new("log", value(offset)));
+    assert_eq!(
+        broker.offsets(&log()).unwrap().end,
+        offset + u64::from(sent.is_ok())
+    );
+    sent.map(drop)
+}
+
+/// Sends until the disk is full, then reads and commits all that there is. Returns the end.
+fn fill_and_consume(broker: &Broker) -> u64 {
+    let refusal = std::iter::repeat_with(|| send(broker)).find_map(Result::err);
+    assert!(
+        matches!(refusal, Some(Error::StorageFull { .. })),
+        "{refusal:?}"
+    );
+    check_records(broker);
+    let end = broker.offsets(&log()).unwrap().end;
+    broker
+        .set_offsets("readers", [(log(), end.into())])
+        .unwrap();
+    end
+}
+
+fn check_records(broker: &Broker) {
+    for offset in broker.offsets(&log()).unwrap() {
+        let messages = broker.read(&log(), offset, 1).unwrap();
+        assert!(messages.iter().next().unwrap().value().unwrap() == value(offset));
+    }
+}
+
+#[test]
+#[ignore = "needs root: see tests/real_faults.sh"]
+fn a_full_disk_refuses_records_and_still_opens_reads_commits_and_deletes() {
+    let (dir, ballast) = (work().join("disk/data"), work().join("disk/ballast"));
+    for durability in MODES {
+        let open = || Broker::open_with(&dir, Config::default().durability(durability)).unwrap();
+        let broker = open();
+        for topic in ["log", "old"] {
+            broker.create_topic(topic, TopicConfig::new(1)).unwrap();
+        }
+        let old = Record::new("old", vec![1; 8 << 20]);
+        broker.producer().send(old).unwrap();
+        (0..10).for_each(|_| send(&broker).unwrap());
+
+        take_all_space(&ballast);
+        let end = fill_and_consume(&broker);
+        broker.close().unwrap();
+        take_all_space(&ballast);
+        cut_power();
+        take_all_space(&ballast);
+
+        let broker = open();
+        assert_eq!(
+            broker.committed("readers", &log()).unwrap().unwrap().offset,
+            end
+        );
+        assert!(fill_and_consume(&broker) >= end);
+        broker.delete_topic("old").unwrap();
+        (0..6).for_each(|_| send(&broker).unwrap());
+
+        // This time someone else makes the room.
+        fill_and_consume(&broker);
+        fs::remove_file(&ballast).unwrap();
+        (0..30).for_each(|_| send(&broker).unwrap());
+        let end = broker.offsets(&log()).unwrap().end;
+        broker.close().unwrap();
+        cut_power();
+
+        assert_eq!(open().offsets(&log()).unwrap(), 0..end);
+        check_records(&open());
+        assert_eq!(Broker::verify(&dir).unwrap().damage, []);
+        fs::remove_dir_all(&dir).unwrap();
+        println!("{durability:?}: the disk filled three times, and all {end} records are there");
+    }
+}
