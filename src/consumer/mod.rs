@@ -57,7 +57,7 @@ use waking::Signal;
 ///     assert_eq!(message.value(), Some(&b"two teas"[..]));
 /// }
 /// consumer.commit()?;
-/// # logweir::Result::Ok(())
+/// # Ok::<(), logweir::Error>(())
 /// ```
 pub struct Consumer {
     config: ConsumerConfig,

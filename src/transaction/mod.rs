@@ -46,7 +46,7 @@ use producers::Marks;
 /// }
 /// transaction.consume(&orders)?;
 /// assert_eq!(transaction.commit()?.len(), 1);
-/// # logweir::Result::Ok(())
+/// # Ok::<(), logweir::Error>(())
 /// ```
 #[must_use = "a transaction does nothing until it is committed"]
 pub struct Transaction {
