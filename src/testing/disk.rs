@@ -63,6 +63,24 @@ impl SimDisk {
         (volume.read_mappings, volume.write_mappings) = (read_only, writable);
     }
 
+    /// Runs `interlude` after each write, store and sync that succeeds, before the call returns, to
+    /// do what another thread might do just then.
+    ///
+    /// It runs on the broker's thread, under whatever locks that holds: a call to the broker that
+    /// needs one of them never returns. The disk keeps it until
+    /// [`clear_interlude`](Self::clear_interlude).
+    pub fn set_interlude(&self, interlude: impl Fn(Operation, &Path) + Send + Sync + 'static) {
+        self.clear_interlude();
+        self.volume.lock().interlude = Some(Arc::new(interlude));
+    }
+
+    /// Drops the [interlude](Self::set_interlude).
+    pub fn clear_interlude(&self) {
+        // It may own a broker, which needs the volume to close.
+        let interlude = self.volume.lock().interlude.take();
+        drop(interlude);
+    }
+
     /// What has been asked of the disk, and what is in use.
     pub fn counts(&self) -> DiskCounts {
         self.volume.lock().counts()

@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::{Crash, SimDisk};
 use crate::env::Env;
 use crate::env::sim::World;
+use crate::env::sync::Ordering;
 use crate::{Broker, Config, Repair, Result, Verification, storage};
 
 /// A simulated disk and a manual clock, which outlive the brokers opened on them. Clones share
@@ -122,6 +123,13 @@ impl Machine {
     /// since the last open.
     pub fn crashed_in(&self) -> Option<String> {
         self.world.volume.lock().crashed_in.clone()
+    }
+
+    /// Leaves `_async` writes under way, as a real broker does, until someone waits for one or the
+    /// background tasks [run](Self::run_due). A future or a callback then needs those tasks too.
+    /// Default: off, so that they complete at once.
+    pub fn defer_async_writes(&self, on: bool) {
+        (self.world.defers_async_writes).store(on, Ordering::SeqCst);
     }
 
     /// Moves time forward, running each background task at the moment that it falls due.

@@ -35,6 +35,15 @@ impl Process {
     }
 }
 
+/// Ends a call that has succeeded: lets go of the volume, and runs the test's interlude.
+pub(super) fn conclude(volume: MutexGuard<'_, Volume>, operation: Operation, path: &Path) {
+    let interlude = volume.interlude.clone();
+    drop(volume);
+    if let Some(interlude) = interlude {
+        interlude(operation, path);
+    }
+}
+
 fn crashed() -> io::Error {
     io::Error::other("the simulated process has crashed")
 }
@@ -173,6 +182,7 @@ impl Disk for Process {
         volume.admit(Operation::Sync, "sync", path)?;
         let gone = volume.tree.sync_folder(folder);
         volume.forget(gone);
+        conclude(volume, Operation::Sync, path);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::disk::Process;
+use super::disk::{Process, conclude};
 use super::faults::{Operation, Verdict};
 use super::tree::FileId;
 use super::volume::{Inode, Use, Volume};
@@ -73,6 +73,7 @@ impl Hold {
         if count < len {
             return Err(ErrorKind::StorageFull.into());
         }
+        conclude(volume, operation, &self.path);
         Ok(())
     }
 
@@ -174,7 +175,9 @@ impl File for SimFile {
             Verdict::Fail => volume.inode(self.hold.id)?.content.fail_sync(),
             Verdict::Crash => {}
         }
-        volume.enforce(verdict, "sync", &self.hold.path)
+        volume.enforce(verdict, "sync", &self.hold.path)?;
+        conclude(volume, Operation::Sync, &self.hold.path);
+        Ok(())
     }
 
     fn map(&self, len: u64) -> io::Result<Option<Box<dyn Mapping>>> {

@@ -23,6 +23,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
+use super::sync::{AtomicBool, Ordering};
 use super::{Disk, Env, Task, Worker};
 use clock::Clock;
 pub use faults::{Crash, DiskCounts, Operation};
@@ -34,6 +35,8 @@ pub(crate) struct World {
     pub(crate) clock: Arc<Clock>,
     /// Apart from the volume's own chance, so that a copy with a new seed repeats no number.
     random: Mutex<Rng>,
+    /// Whether the test has undertaken to run the workers for whoever waits for them.
+    pub(crate) defers_async_writes: AtomicBool,
 }
 
 impl World {
@@ -42,6 +45,7 @@ impl World {
             volume: Arc::new(Mutex::new(Volume::new(seed))),
             clock: Arc::default(),
             random: Mutex::new(Rng::with_seed(!seed)),
+            defers_async_writes: AtomicBool::new(false),
         }
     }
 
@@ -51,6 +55,7 @@ impl World {
             volume: Arc::new(Mutex::new(self.volume.lock().fork(seed))),
             clock: Arc::new(self.clock.fork()),
             random: Mutex::new(self.random.lock().clone()),
+            defers_async_writes: self.defers_async_writes.load(Ordering::SeqCst).into(),
         }
     }
 
@@ -86,7 +91,7 @@ impl Env for SimEnv {
     }
 
     fn has_threads(&self) -> bool {
-        false
+        self.world.defers_async_writes.load(Ordering::SeqCst)
     }
 
     fn worker(&self, name: &'static str, task: Task) -> io::Result<Arc<dyn Worker>> {

@@ -5,16 +5,21 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use fastrand::Rng;
 
 use super::content::Content;
-use super::faults::{Crash, DiskCounts, Faults};
+use super::faults::{Crash, DiskCounts, Faults, Operation};
 use super::tree::{Entry, FileId, Node, Tree};
+
+/// A test's code, run where another thread could have run.
+pub(crate) type Interlude = Arc<dyn Fn(Operation, &Path) + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Volume {
     pub(crate) faults: Faults,
+    pub(crate) interlude: Option<Interlude>,
     pub(crate) capacity: Option<u64>,
     /// Open files cannot be removed, renamed or replaced, and mapped ones cannot be resized.
     pub(crate) windows_rules: bool,
@@ -58,6 +63,7 @@ impl Volume {
     pub(super) fn new(seed: u64) -> Self {
         Self {
             faults: Faults::default(),
+            interlude: None,
             capacity: None,
             windows_rules: false,
             read_mappings: seed % 3 < 2,
@@ -73,7 +79,7 @@ impl Volume {
 
     pub(super) fn fork(&self, seed: u64) -> Self {
         let mut copy = self.clone();
-        copy.rng = Rng::with_seed(seed);
+        (copy.rng, copy.interlude) = (Rng::with_seed(seed), None);
         copy.crash(Crash::Process);
         copy
     }
