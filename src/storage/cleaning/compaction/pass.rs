@@ -65,13 +65,17 @@ impl<'a> Pass<'a> {
                 stretch = stretch.end + 1..segments.len();
                 continue;
             }
+            let mut done = 0;
+            let result = self.compact(&segments[stretch.clone()], &mut done);
+            // Those that are done may have been replaced, so they must not be looked at again.
+            stretch.start += done;
             let rest = &segments[stretch.clone()];
             // Retention takes segments from the front while this runs.
             let is_deleted = || rest[0].segment.is_retired();
-            match self.compact(rest) {
-                Ok(count) if count > 0 => stretch.start += count,
+            match result {
+                Ok(()) if done > 0 => {}
                 _ if is_deleted() => stretch.start += 1,
-                Ok(_) => break,
+                Ok(()) => break,
                 Err(error) => {
                     let Some(index) = damaged_one(rest, &error) else {
                         return Err(error);
@@ -84,25 +88,22 @@ impl<'a> Pass<'a> {
         damage
     }
 
-    /// Returns how many of the segments it has dealt with, which is none if the topic has changed.
-    fn compact(&self, segments: &[Stored]) -> Result<usize> {
+    /// Counts in `done` the segments that it deals with, which are none if the topic has changed.
+    fn compact(&self, segments: &[Stored], done: &mut usize) -> Result<()> {
         let survey = Survey::make(self.engine, &self.job.partition, segments, &self.rules)?;
         let config = &self.job.topic.config;
-        let mut done = 0;
         for group in plan::groups(&survey.findings, config) {
             let old = &segments[group.segments.clone()];
             let is_current = match group.is_rewritten {
-                true => self.rewrite(old, &group, &survey),
-                false => self.keep(old, &group),
+                true => self.rewrite(old, &group, &survey)?,
+                false => self.keep(old, &group)?,
             };
-            match is_current {
-                Ok(true) => done = group.segments.end,
-                Ok(false) => break,
-                Err(_) if done > 0 && old[0].segment.is_retired() => break,
-                Err(error) => return Err(error),
+            if !is_current {
+                break;
             }
+            *done = group.segments.end;
         }
-        Ok(done)
+        Ok(())
     }
 
     /// Notes that compaction has been through a segment in which it found nothing to drop.
