@@ -55,6 +55,10 @@ mod repair;
 #[cfg(feature = "testing")]
 mod retention;
 #[cfg(feature = "testing")]
+mod safeguards;
+#[cfg(feature = "testing")]
+mod simulation;
+#[cfg(feature = "testing")]
 mod stored;
 #[cfg(all(feature = "streams", feature = "testing"))]
 mod streams;

@@ -183,3 +183,26 @@ mod positioned {
         return file.seek_write(bytes, position);
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use rustix::fs::{CWD, Mode, mkfifoat};
+
+    use super::*;
+
+    /// Short of a power cut, only a refusal shows that the system was asked. It cannot sync a pipe.
+    #[test]
+    fn every_kind_of_sync_reaches_the_system() {
+        let dir = tempfile::tempdir().unwrap();
+        let pipe = dir.path().join("pipe");
+        mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
+        let file = RealDisk.open(&pipe, Access::Write).unwrap();
+        for result in [
+            file.sync(),
+            RealDisk.sync_file(&pipe),
+            RealDisk.sync_dir(&pipe),
+        ] {
+            assert_eq!(result.unwrap_err().kind(), ErrorKind::InvalidInput);
+        }
+    }
+}

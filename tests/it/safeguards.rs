@@ -1,0 +1,152 @@
+//! Syncs and checks that matter only in a rare order of events, each brought about on purpose.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use logweir::testing::{Crash, Machine, Operation, TestBroker};
+use logweir::{Config, Durability, Error, Record, TopicConfig};
+
+use crate::support::history::{History, cramped};
+use crate::support::log::*;
+
+/// A broker with the topic `log`, in which a record of [`LARGE`] skips the journal.
+fn cramped_broker(durability: Durability) -> TestBroker {
+    let broker = TestBroker::with_config(cramped(durability));
+    broker.create_topic("log", small_segments()).unwrap();
+    broker.flush().unwrap();
+    broker
+}
+
+const LARGE: [u8; 3000] = [7; 3000];
+
+fn send_large(broker: &TestBroker) {
+    broker.producer().send(Record::new("log", LARGE)).unwrap();
+}
+
+#[test]
+fn a_name_that_a_killed_process_never_synced_is_synced_before_it_is_relied_on() {
+    let config = cramped(Durability::Synced);
+    let mut cases = 0;
+    for steps in 0..300 {
+        let (machine, mut history) = (Machine::new(0), History::new(steps % 2));
+        machine.crash_after(steps);
+        let Ok(broker) = machine.open(config.clone()) else {
+            continue;
+        };
+        while history.step(&broker).is_ok() {}
+        if !["sync /data", "sync /data/journal"].contains(&&*machine.crashed_in().unwrap()) {
+            continue;
+        }
+        cases += 1;
+        let broker = machine.open(config.clone()).unwrap();
+        let mut history = History::new(steps % 2).find_in(&broker, 0..=history.steps);
+        for _ in 0..6 {
+            history.step(&broker).unwrap();
+            let copy = machine.fork(0);
+            copy.crash(Crash::PowerCutLosingAll);
+            history.assert_is_in(&copy.open(config.clone()).unwrap());
+        }
+    }
+    assert!(cases > 5);
+}
+
+#[test]
+fn a_file_is_deleted_only_once_no_recovery_can_look_for_it() {
+    for steps in 0.. {
+        let mut broker = cramped_broker(Durability::Buffered);
+        send_large(&broker);
+        send_large(&broker);
+        broker.crash_after(steps);
+        let is_last = broker.delete_records(&partition(), 1).is_ok()
+            && broker.machine().crashed_in().is_none();
+        if !is_last {
+            broker.reopen().unwrap();
+        }
+        broker.flush().unwrap();
+        for seed in 0..30 {
+            let copy = broker.machine().fork(seed);
+            copy.crash(Crash::PowerCut);
+            let copy = TestBroker::on(copy, Config::default()).unwrap();
+            assert_eq!(kept(&copy), kept(&broker), "{steps} steps, seed {seed}");
+        }
+        if is_last {
+            break;
+        }
+    }
+}
+
+#[test]
+fn a_close_makes_writes_durable_even_with_no_room_for_a_checkpoint() {
+    let mut broker = cramped_broker(Durability::Buffered);
+    fill(&broker, 0..3);
+    broker.disk().leave_free(0);
+    broker.close().unwrap();
+    broker.crash(Crash::PowerCutLosingAll);
+    broker.reopen().unwrap();
+    assert_eq!(kept(&broker), [0, 1, 2]);
+}
+
+#[test]
+fn a_folder_that_recovery_makes_anew_outlives_a_power_cut() {
+    let mut broker = cramped_broker(Durability::Synced);
+    broker.close().unwrap();
+    broker.disk().remove("/data/partitions");
+    broker.reopen().unwrap();
+    send_large(&broker);
+    broker.crash(Crash::PowerCutLosingAll);
+    broker.reopen().unwrap();
+    broker.assert_values("log", [LARGE]);
+}
+
+/// Once a file is closed, the system may forget that writing it out failed.
+#[test]
+fn a_segment_is_synced_before_its_file_is_closed() {
+    let broker = cramped_broker(Durability::Buffered);
+    (0..2).for_each(|_| send_large(&broker));
+    let syncs = broker.disk().counts().syncs;
+    // This is a third segment, and two files may be open.
+    send_large(&broker);
+    assert_eq!(broker.disk().counts().syncs, syncs + 1);
+}
+
+#[test]
+fn a_bit_that_flips_among_the_keys_of_a_compaction_costs_no_record() {
+    let broker = broker_with(TopicConfig::new(1).compact(true));
+    let record = |number| Record::new("log", "v").key(format!("{number:040000}"));
+    broker.producer().send_batch((0..300).map(record)).unwrap();
+
+    let (disk, has_flipped) = (broker.disk().clone(), AtomicBool::new(false));
+    broker.disk().set_interlude(move |_, path: &Path| {
+        let is_scratch = path.ends_with(format!("{}.log", u64::MAX));
+        if is_scratch && !has_flipped.swap(true, Ordering::SeqCst) {
+            disk.flip_bit(path, 1000 * 8);
+        }
+    });
+    let cleaned = broker.clean();
+    broker.disk().clear_interlude();
+    assert!(matches!(cleaned, Err(Error::Io { .. })), "{cleaned:?}");
+    assert_eq!(kept(&broker).len(), 300);
+}
+
+#[test]
+fn a_compaction_that_fails_part_way_reports_that_failure_and_no_damage() {
+    let original = broker_with(small_segments());
+    // Each segment loses a little, so each is rewritten by itself.
+    let record =
+        |number| Record::new("log", value(number)).key((number - number % 8 / 7).to_string());
+    original.producer().send_batch((0..60).map(record)).unwrap();
+    original.close().unwrap();
+    for writes in 0.. {
+        let broker = TestBroker::on(original.machine().fork(0), Config::default()).unwrap();
+        (broker.alter_topic("log", small_segments().compact(true))).unwrap();
+        broker.disk().fail_after(Operation::Write, writes);
+        let cleaned = broker.clean();
+        assert!(
+            matches!(cleaned, Ok(()) | Err(Error::Io { .. })),
+            "{cleaned:?}"
+        );
+        if broker.disk().counts().failures == 0 {
+            break;
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! A seeded simulator: random work through the public API, on a disk that crashes, fails and fills.
+//!
+//! Each client keeps a [`timeline`] of the states, in a simple [`model`], that its [`steps`] have
+//! led through. After each crash of a [`run`], the [`verdict`] is that a [`snapshot`] of the broker
+//! equals one of those states, no older than the last that was promised to survive.
+//!
+//! `LOGWEIR_SEEDS=0..1000` chooses the seeds. `LOGWEIR_SEEDS=7` runs one, and prints each step.
+
+mod model;
+mod run;
+mod session;
+mod snapshot;
+mod steps;
+mod timeline;
+mod verdict;
+
+use std::ops::Range;
+
+use run::{Run, Tally};
+
+use crate::support::effort;
+
+fn seeds(quick: u64) -> Range<u64> {
+    let Ok(chosen) = std::env::var("LOGWEIR_SEEDS") else {
+        return 0..quick * effort();
+    };
+    let number = |text: &str| text.parse::<u64>().unwrap();
+    match chosen.split_once("..") {
+        Some((start, end)) => number(start)..number(end),
+        None => number(&chosen)..number(&chosen) + 1,
+    }
+}
+
+fn simulate(seeds: Range<u64>, clients: usize) -> Tally {
+    let mut tally = Tally::new();
+    for seed in seeds.clone() {
+        let mut run = Run::new(seed, clients, seeds.end - seeds.start == 1);
+        run.run();
+        for (event, count) in &run.tally {
+            *tally.entry(event).or_default() += count;
+        }
+    }
+    println!("seeds {seeds:?}: {tally:?}");
+    tally
+}
+
+#[test]
+fn after_any_crash_the_broker_is_at_one_point_of_its_history_past_all_that_it_acknowledged() {
+    let tally = simulate(seeds(12), 1);
+    if tally["crashes"] >= 1000 {
+        let events = [
+            "checkpoints",
+            "torn writes",
+            "faults in recovery",
+            "flipped bits",
+        ];
+        let errors = ["full disks", "refusals", "unknown outcomes"];
+        for event in events.into_iter().chain(errors) {
+            assert!(tally.get(event) > Some(&0), "the runs had no {event}");
+        }
+    }
+}
+
+#[test]
+fn racing_threads_share_that_one_history() {
+    simulate(seeds(2), 3);
+}
+
+#[test]
+fn a_seed_replays_to_the_last_byte() {
+    let outcome = || {
+        let mut run = Run::new(1, 1, false);
+        let disk = run.run().disk().clone();
+        let contents = Vec::from_iter(disk.files().iter().map(|file| disk.read(file)));
+        (run.tally.clone(), disk.counts(), contents)
+    };
+    assert!(outcome() == outcome());
+}

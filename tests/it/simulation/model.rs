@@ -1,0 +1,237 @@
+//! What a broker holds of one client at one point of history.
+//!
+//! Cleaning runs when the broker likes, so a state does not say which records are gone. It says
+//! which ones may be.
+
+use std::collections::BTreeMap;
+use std::iter;
+use std::sync::{Arc, LazyLock};
+
+use fastrand::Rng;
+use logweir::{Message, Record, TopicConfig};
+
+/// Numbers a client's steps. All that a step writes carries it, so no two writes look alike.
+pub type Stamp = u64;
+
+pub const TOPICS: usize = 3;
+pub const MAX_ATTEMPTS: u32 = 3;
+pub const MAX_VALUE_BYTES: usize = 12 << 10;
+
+/// No record takes more room than its value and this.
+const RECORD_OVERHEAD_BYTES: u64 = 128;
+
+/// Values are cut from this: noise, then zeros, which a torn write can pass for, then text.
+static VALUES: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut bytes = vec![0; 3 * MAX_VALUE_BYTES];
+    Rng::with_seed(0).fill(&mut bytes[..2 * MAX_VALUE_BYTES]);
+    bytes.extend(b"tea ".repeat(MAX_VALUE_BYTES / 4));
+    bytes
+});
+
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub topics: [Option<Topic>; TOPICS],
+    /// The idempotent producer's last number.
+    pub sequence: Option<Stamp>,
+    /// The unfinished jobs and the dead letters. A job's value is the stamp of its push.
+    pub jobs: BTreeMap<Stamp, Job>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Topic {
+    pub config: TopicConfig,
+    pub logs: Vec<Log>,
+}
+
+/// The client's two groups: one with members, and one whose offsets are set from outside.
+#[derive(Clone, Copy)]
+pub enum Group {
+    Members,
+    Outside,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Log {
+    /// Every record that it ever had, by offset.
+    pub entries: Arc<Vec<Entry>>,
+    /// The records below this offset must be gone.
+    pub start: u64,
+    /// Those below this one may be.
+    pub deletable: u64,
+    /// Compaction may have met those below this one.
+    pub compactable: u64,
+    /// By [`Group`]: the offset, and the stamp that is its metadata.
+    pub commits: [Option<(u64, Stamp)>; 2],
+}
+
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub stamp: Stamp,
+    /// No later than the broker's own time of appending.
+    pub appended: i64,
+    key: u8,
+    value: Option<&'static [u8]>,
+}
+
+/// Where a record goes: the index of a topic, and a partition.
+pub type Place = (usize, usize);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Job {
+    /// How many have begun, and were not handed back.
+    pub attempts: u32,
+    pub is_rejected: bool,
+}
+
+impl Job {
+    /// Whether it is in the dead letters, or will be unless its running attempt succeeds.
+    pub fn is_doomed(self) -> bool {
+        self.is_rejected || self.attempts >= MAX_ATTEMPTS
+    }
+}
+
+impl Entry {
+    pub fn random(rng: &mut Rng, stamp: Stamp, now: i64, max_bytes: usize) -> Self {
+        let from = rng.usize(..VALUES.len() - max_bytes);
+        let value = &VALUES[from..from + rng.usize(..=max_bytes)];
+        Self {
+            stamp,
+            appended: now,
+            key: rng.u8(..5),
+            value: (rng.u8(..8) > 0).then_some(value),
+        }
+    }
+
+    pub fn record<'a>(&self, topic: &'a str, partition: usize) -> Record<'a> {
+        let record = match self.value {
+            Some(value) => Record::new(topic, value).key([self.key]),
+            None => Record::tombstone(topic, [self.key]),
+        };
+        (record.partition(partition as u32)).timestamp(self.stamp as i64)
+    }
+
+    pub fn is(&self, message: Message<'_>) -> bool {
+        message.timestamp() == self.stamp as i64
+            && message.key() == Some(&[self.key])
+            && message.value() == self.value
+    }
+
+    fn most_bytes(&self) -> u64 {
+        self.value.map_or(0, <[u8]>::len) as u64 + RECORD_OVERHEAD_BYTES
+    }
+}
+
+impl std::fmt::Debug for Entry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (stamp, key, bytes) = (self.stamp, self.key, self.value.map(<[u8]>::len));
+        write!(
+            f,
+            "#{stamp} at {} key {key} of {bytes:?} bytes",
+            self.appended
+        )
+    }
+}
+
+impl State {
+    pub fn log(&self, (topic, partition): Place) -> &Log {
+        &self.topics[topic].as_ref().unwrap().logs[partition]
+    }
+
+    pub fn log_mut(&mut self, (topic, partition): Place) -> &mut Log {
+        &mut self.topics[topic].as_mut().unwrap().logs[partition]
+    }
+
+    pub fn places(&self) -> Vec<Place> {
+        let counts = (self.topics.iter()).map(|topic| topic.as_ref().map_or(0, |t| t.logs.len()));
+        let places = |(topic, count)| (0..count).map(move |partition| (topic, partition));
+        counts.enumerate().flat_map(places).collect()
+    }
+
+    pub fn append(&mut self, records: &[(Place, Entry)]) {
+        for &(place, entry) in records {
+            Arc::make_mut(&mut self.log_mut(place).entries).push(entry);
+        }
+    }
+
+    /// Creates or alters a topic.
+    pub fn configure(&mut self, topic: usize, config: TopicConfig) {
+        let mut logs = self.topics[topic].take().map_or(Vec::new(), |old| old.logs);
+        logs.resize_with(config.partitions as usize, Log::default);
+        self.topics[topic] = Some(Topic { config, logs });
+    }
+
+    /// Allows for all the cleaning that can be done in this state, up to this wall time.
+    pub fn allow_cleaning(&mut self, now: i64) {
+        for Topic { config, logs } in self.topics.iter_mut().flatten() {
+            logs.iter_mut()
+                .for_each(|log| log.allow_cleaning(config, now));
+        }
+    }
+}
+
+impl Log {
+    pub fn end(&self) -> u64 {
+        self.entries.len() as u64
+    }
+
+    fn allow_cleaning(&mut self, config: &TopicConfig, now: i64) {
+        if config.compact {
+            self.compactable = self.end();
+        }
+        let mut deletable = self.deletable.max(self.start);
+        if let Some(age) = config.retention_time {
+            for offset in deletable..self.end() {
+                if self.entries[offset as usize].appended + age.as_millis() as i64 <= now {
+                    deletable = offset + 1;
+                } else if !self.may_lack(offset, iter::empty()) {
+                    break;
+                }
+            }
+        }
+        if let Some(limit) = config.retention_bytes {
+            let (mut first_kept, mut bytes) = (self.end(), 0);
+            while first_kept > deletable && bytes < limit {
+                first_kept -= 1;
+                bytes += self.entries[first_kept as usize].most_bytes();
+            }
+            deletable = first_kept;
+        }
+        if config.delete_consumed {
+            let commits = self.commits.iter().flatten().map(|(offset, _)| *offset);
+            deletable = deletable.max(commits.min().unwrap_or(0));
+        }
+        self.deletable = deletable;
+    }
+
+    /// Whether a reader may find no record at this offset, having `seen` these below it.
+    pub fn may_lack(&self, offset: u64, mut seen: impl Iterator<Item = u64>) -> bool {
+        if offset < self.deletable || offset >= self.compactable {
+            return offset < self.deletable;
+        }
+        let entry = &self.entries[offset as usize];
+        let later = &self.entries[offset as usize + 1..self.compactable as usize];
+        let hides_nothing = !seen.any(|seen| self.entries[seen as usize].key == entry.key);
+        later.iter().any(|other| other.key == entry.key) || (entry.value.is_none() && hides_nothing)
+    }
+
+    /// Checks messages that were read in order from offset `from`, by a reader now at `to`.
+    pub fn check_read(&self, from: u64, to: u64, messages: &[Message<'_>]) -> Result<(), String> {
+        let mut next = from;
+        for (index, message) in messages.iter().map(Some).chain([None]).enumerate() {
+            let offset = message.map_or(to, Message::offset);
+            if offset < next || offset > self.end() {
+                return Err(format!("offset {offset} comes where {next} is next"));
+            }
+            let seen = || messages[..index].iter().map(Message::offset);
+            if let Some(lost) = (next..offset).find(|&gone| !self.may_lack(gone, seen())) {
+                return Err(format!("record {lost} is lost"));
+            }
+            let entry = self.entries.get(offset as usize);
+            if message.is_some_and(|&message| !entry.is_some_and(|entry| entry.is(message))) {
+                return Err(format!("record {offset} is not {entry:?}"));
+            }
+            next = offset + 1;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! What a broker really holds of one client, and how that differs from a state of the model.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use logweir::{Broker, Commit, Error, JobState, Messages, Result, TopicConfig, TopicPartition};
+
+use super::model::{Job, Log, MAX_ATTEMPTS, Stamp, State, TOPICS};
+
+/// What one client calls its things. No two clients share any.
+#[derive(Clone)]
+pub struct Names {
+    pub topics: [String; TOPICS],
+    /// By [`Group`](super::model::Group).
+    pub groups: [String; 2],
+    /// Of its queue, and of its idempotent producer.
+    pub own: String,
+}
+
+impl Names {
+    pub fn of(client: usize) -> Self {
+        Self {
+            topics: std::array::from_fn(|topic| format!("c{client}-t{topic}")),
+            groups: [format!("c{client}-members"), format!("c{client}-outside")],
+            own: format!("c{client}"),
+        }
+    }
+
+    pub fn partition(&self, (topic, partition): super::model::Place) -> TopicPartition {
+        TopicPartition::new(&self.topics[topic], partition as u32)
+    }
+}
+
+pub struct Snapshot {
+    topics: Vec<Option<(TopicConfig, Vec<Partition>)>>,
+    sequence: Option<Stamp>,
+    /// Each one's attempts, and whether it is doomed.
+    jobs: BTreeMap<Stamp, (u32, bool)>,
+}
+
+struct Partition {
+    name: TopicPartition,
+    offsets: Range<u64>,
+    messages: Vec<Messages>,
+    commits: [Option<Commit>; 2],
+}
+
+impl Snapshot {
+    pub fn take(broker: &Broker, names: &Names) -> Result<Self> {
+        let topics = names.topics.iter().map(|name| {
+            let topic = match broker.describe_topic(name) {
+                Err(Error::UnknownTopic { .. }) => return Ok(None),
+                topic => topic?,
+            };
+            let partitions = (topic.partitions.into_iter())
+                .map(|found| Partition::read(broker, names, found.partition, found.offsets));
+            Ok(Some((topic.config, partitions.collect::<Result<_>>()?)))
+        });
+        Ok(Self {
+            topics: topics.collect::<Result<_>>()?,
+            sequence: broker.last_sequence(&names.own)?,
+            jobs: read_jobs(broker, &names.own)?,
+        })
+    }
+
+    /// The first way in which the broker is not in this state.
+    pub fn compare(&self, state: &State) -> Result<(), String> {
+        same("the sequence", &self.sequence, &state.sequence)?;
+        let shown = |(&id, job): (&Stamp, &Job)| (id, (job.attempts, job.is_doomed()));
+        let jobs = state.jobs.iter().map(shown).collect();
+        same("the queue", &self.jobs, &jobs)?;
+        let mut pairs = Vec::new();
+        for (found, topic) in self.topics.iter().zip(&state.topics) {
+            let config = found.as_ref().map(|(config, _)| config);
+            same("a topic", &config, &topic.as_ref().map(|it| &it.config))?;
+            if let (Some((_, partitions)), Some(topic)) = (found, topic) {
+                pairs.extend(partitions.iter().zip(&topic.logs));
+            }
+        }
+        // The cheap comparisons come first, since most states fail those.
+        for compare in [Partition::compare_outline, Partition::compare_records] {
+            for (partition, log) in &pairs {
+                compare(partition, log).map_err(|why| format!("in {}, {why}", partition.name))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Partition {
+    fn read(
+        broker: &Broker,
+        names: &Names,
+        name: TopicPartition,
+        offsets: Range<u64>,
+    ) -> Result<Self> {
+        let (mut messages, mut next) = (Vec::new(), offsets.start);
+        while next < offsets.end {
+            let more = broker.read(&name, next, usize::MAX)?;
+            next = (more.iter().last()).map_or(offsets.end, |last| last.offset() + 1);
+            messages.push(more);
+        }
+        let [members, outside] = (names.groups.each_ref()).map(|it| broker.committed(it, &name));
+        Ok(Self {
+            commits: [members?, outside?],
+            name,
+            offsets,
+            messages,
+        })
+    }
+
+    fn compare_outline(&self, log: &Log) -> Result<(), String> {
+        same("the end", &self.offsets.end, &log.end())?;
+        let start = self.offsets.start;
+        same("the start", &start, &start.max(log.start))?;
+        let commits = self.commits.each_ref().map(|commit| {
+            let commit = commit.as_ref()?;
+            Some((commit.offset, commit.metadata.parse().ok()?))
+        });
+        same("the pair of commits", &commits, &log.commits)
+    }
+
+    fn compare_records(&self, log: &Log) -> Result<(), String> {
+        let messages = Vec::from_iter(self.messages.iter().flatten());
+        log.check_read(log.start, self.offsets.end, &messages)
+    }
+}
+
+fn read_jobs(broker: &Broker, name: &str) -> Result<BTreeMap<Stamp, (u32, bool)>> {
+    let mut jobs = BTreeMap::new();
+    let queue = match broker.inspect_queue(name, None) {
+        Err(Error::UnknownQueue { .. }) => return Ok(jobs),
+        queue => queue?,
+    };
+    for job in queue.jobs()?.chain(queue.dead_letters()?) {
+        let job = job?;
+        let id = serde_json::from_slice(job.message.value().unwrap()).unwrap();
+        let is_doomed = job.state == JobState::Dead || job.attempts >= MAX_ATTEMPTS;
+        let earlier = jobs.insert(id, (job.attempts, is_doomed));
+        // A job whose burial has had to wait can move between the two listings.
+        assert!(
+            earlier.is_none_or(|earlier| is_doomed && earlier == jobs[&id]),
+            "job {id} is there twice"
+        );
+    }
+    Ok(jobs)
+}
+
+fn same<T: PartialEq + std::fmt::Debug>(what: &str, found: &T, wanted: &T) -> Result<(), String> {
+    match found == wanted {
+        true => Ok(()),
+        false => Err(format!("{what} is {found:?}, not {wanted:?}")),
+    }
+}

@@ -1,0 +1,110 @@
+//! Changes to topics, and to groups from outside.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use logweir::{Commit, Compression, Error, Result, TopicConfig};
+
+use crate::simulation::model::{Group, TOPICS};
+use crate::simulation::session::{Session, acknowledged};
+
+pub fn configure_topic(session: &mut Session<'_>) -> Result<()> {
+    let topic = session.rng.usize(..TOPICS);
+    let old = (session.present().topics[topic].as_ref()).map(|old| old.config.partitions);
+    let config = random_config(&mut session.rng, old.unwrap_or(1));
+    let name = &session.client.names.topics[topic];
+    let outcome = match old {
+        None => session.broker.create_topic(name, config.clone()),
+        Some(_) => session.broker.alter_topic(name, config.clone()),
+    };
+    session.record(outcome.map(acknowledged), |state| {
+        state.configure(topic, config);
+    })
+}
+
+fn random_config(rng: &mut Rng, least_partitions: u32) -> TopicConfig {
+    let partitions = least_partitions.max(rng.u32(1..=2));
+    let mut config = TopicConfig::new(partitions).segment_bytes(512 << rng.u8(..8));
+    let age = |rng: &mut Rng| Duration::from_millis(rng.u64(1..3000));
+    config.retention_time = (rng.u8(..5) == 0).then(|| age(rng));
+    config.retention_bytes = (rng.u8(..4) == 0).then(|| rng.u64(1..20_000));
+    config.delete_consumed = rng.u8(..5) == 0;
+    config.compact = rng.u8(..3) == 0;
+    config.tombstone_retention = age(rng);
+    config.compression = match rng.u8(..4) {
+        0 => Compression::Lz4,
+        _ => Compression::None,
+    };
+    config
+}
+
+pub fn delete_topic(session: &mut Session<'_>) -> Result<()> {
+    let Some((topic, _)) = session.any_place() else {
+        return Ok(());
+    };
+    let outcome = (session.broker).delete_topic(&session.client.names.topics[topic]);
+    session.record(outcome.map(acknowledged), |state| {
+        state.topics[topic] = None;
+    })
+}
+
+pub fn delete_records(session: &mut Session<'_>) -> Result<()> {
+    let Some(place) = session.any_place() else {
+        return Ok(());
+    };
+    let partition = session.client.names.partition(place);
+    let offsets = session.broker.offsets(&partition)?;
+    if offsets.is_empty() {
+        return Ok(());
+    }
+    // Another thread's retention could make this do nothing, and so acknowledge nothing.
+    if session.life.has_threads {
+        session.wait_for_all()?;
+    }
+    let before = session.rng.u64(offsets) + 1;
+    let outcome = session.broker.delete_records(&partition, before);
+    session.record(outcome.map(acknowledged), |state| {
+        state.log_mut(place).start = before;
+    })
+}
+
+pub fn set_offsets(session: &mut Session<'_>) -> Result<()> {
+    let (stamp, mut places) = (session.client.stamp, session.present().places());
+    places.retain(|_| session.rng.bool());
+    let (mut commits, mut offsets) = (Vec::new(), Vec::new());
+    for &place in &places {
+        let partition = session.client.names.partition(place);
+        let offset = session.rng.u64(..=session.broker.offsets(&partition)?.end);
+        let metadata = stamp.to_string();
+        commits.push((partition, Commit { offset, metadata }));
+        offsets.push((place, offset));
+    }
+    if commits.is_empty() {
+        return Ok(());
+    }
+    let group = &session.client.names.groups[Group::Outside as usize];
+    let outcome = session.broker.set_offsets(group, commits);
+    session.record(outcome.map(acknowledged), |state| {
+        for (place, offset) in offsets {
+            state.log_mut(place).commits[Group::Outside as usize] = Some((offset, stamp));
+        }
+    })
+}
+
+pub fn delete_group(session: &mut Session<'_>) -> Result<()> {
+    let group = match session.members.is_empty() && session.rng.bool() {
+        true => Group::Members,
+        false => Group::Outside,
+    } as usize;
+    match (session.broker).delete_group(&session.client.names.groups[group]) {
+        Err(Error::UnknownGroup { .. }) => {
+            let state = session.present();
+            let has_commit = |place| state.log(place).commits[group].is_some();
+            assert!(!state.places().into_iter().any(has_commit));
+            Ok(())
+        }
+        outcome => session.record(outcome.map(acknowledged), |state| {
+            (state.places().into_iter()).for_each(|at| state.log_mut(at).commits[group] = None);
+        }),
+    }
+}

@@ -1,0 +1,116 @@
+//! Readers. Whatever they are shown must be right, and counts as acknowledged from then on.
+
+use std::time::Duration;
+
+use logweir::{ConsumerConfig, Error, Message, Result};
+
+use crate::simulation::model::{Group, Place};
+use crate::simulation::session::Session;
+
+const MAX_MEMBERS: usize = 3;
+
+pub fn join_or_leave(session: &mut Session<'_>) -> Result<()> {
+    let index = session.rng.usize(..MAX_MEMBERS);
+    if index < session.members.len() {
+        let member = session.members.remove(index);
+        return if session.rng.bool() {
+            member.close()
+        } else {
+            Ok(())
+        };
+    }
+    join(session)
+}
+
+fn join(session: &mut Session<'_>) -> Result<()> {
+    // Only another thread could move the clock between a poll and its commit.
+    let patience = Duration::from_secs(if session.life.has_threads {
+        u32::MAX.into()
+    } else {
+        2
+    });
+    let names = &session.client.names;
+    let config = ConsumerConfig::default()
+        .group(&names.groups[Group::Members as usize])
+        .max_poll_records(session.rng.usize(1..8))
+        .max_poll_interval(patience);
+    let mut member = session.broker.consumer_with(config)?;
+    member.subscribe_pattern(&format!("{}-t.", names.own))?;
+    session.members.push(member);
+    Ok(())
+}
+
+/// Polls, and commits in a transaction: through any rebalance, each record must come just once.
+pub fn process(session: &mut Session<'_>) -> Result<()> {
+    if session.members.is_empty() {
+        join(session)?;
+    }
+    let index = session.rng.usize(..session.members.len());
+    let result = poll_and_commit(session, index);
+    if result.is_err() {
+        session.members.remove(index);
+    }
+    result
+}
+
+fn poll_and_commit(session: &mut Session<'_>, index: usize) -> Result<()> {
+    let messages = session.members[index].poll(Duration::ZERO)?;
+    let (stamp, mut transaction) = (session.client.stamp, session.broker.transaction());
+    let mut partitions = Vec::new();
+    transaction.consume_with_metadata(&messages, |partition| {
+        partitions.push(partition.clone());
+        stamp.to_string()
+    })?;
+    let mut commits = Vec::new();
+    for place in session.present().places() {
+        let partition = session.client.names.partition(place);
+        if partitions.contains(&partition) {
+            let commit = session.present().log(place).commits[Group::Members as usize];
+            let from = commit.map_or(0, |(offset, _)| offset);
+            let to = session.members[index].position(&partition)?;
+            let of_it = |message: &Message<'_>| *message.topic_partition() == partition;
+            let read = Vec::from_iter(messages.iter().filter(of_it));
+            session.check_read(place, from, to, &read);
+            commits.push((place, to));
+        }
+    }
+    assert_eq!(commits.len(), partitions.len(), "polled {partitions:?}");
+    if commits.is_empty() {
+        return Ok(());
+    }
+    session.fill_and_commit(transaction, |state| {
+        for (place, offset) in commits {
+            state.log_mut(place).commits[Group::Members as usize] = Some((offset, stamp));
+        }
+    })
+}
+
+pub fn read(session: &mut Session<'_>) -> Result<()> {
+    let Some(place) = session.any_place() else {
+        return Ok(());
+    };
+    let partition = session.client.names.partition(place);
+    let offsets = session.broker.offsets(&partition)?;
+    let from = session.rng.u64(offsets.start..=offsets.end);
+    let messages = match session.broker.read(&partition, from, 20) {
+        Err(Error::OffsetOutOfRange { available, .. }) if from < available.start => return Ok(()),
+        messages => messages?,
+    };
+    let read = Vec::from_iter(&messages);
+    let to = read.last().map_or(offsets.end, |last| last.offset() + 1);
+    session.check_read(place, from, to, &read);
+    Ok(())
+}
+
+impl Session<'_> {
+    fn check_read(&mut self, place: Place, from: u64, to: u64, messages: &[Message<'_>]) {
+        self.allow_cleaning();
+        let log = self.present().log(place);
+        if let Err(why) = log.check_read(from, to, messages) {
+            panic!("reading {from}..{to} of {place:?}: {why}");
+        }
+        if let Some(last) = log.entries[..to as usize].last() {
+            self.note_acknowledged(last.stamp);
+        }
+    }
+}

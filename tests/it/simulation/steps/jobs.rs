@@ -1,0 +1,157 @@
+//! The work queue.
+
+use std::time::Duration;
+
+use logweir::codec::Json;
+use logweir::{Error, Job, JobInfo, PushOptions, Queue, QueueConfig, Result};
+
+use crate::simulation::model::{self, MAX_ATTEMPTS, Stamp, State};
+use crate::simulation::session::{Progress, Session, accepted, acknowledged};
+
+const LONGEST_WAIT: Duration = Duration::from_millis(200);
+
+impl Session<'_> {
+    pub fn queue(&mut self) -> Result<Queue<Stamp>> {
+        if self.queue.is_none() {
+            let config = QueueConfig::default().max_attempts(MAX_ATTEMPTS);
+            let config = config.backoff(Duration::from_millis(1), LONGEST_WAIT);
+            self.queue = Some((self.broker).queue_with(&self.client.names.own, Json, config)?);
+        }
+        Ok(self.queue.clone().unwrap())
+    }
+
+    pub fn any_held_job(&mut self) -> Option<Job<Stamp>> {
+        let id = *self.rng.choice(self.held_jobs.keys())?;
+        self.held_jobs.remove(&id)
+    }
+
+    /// For a call that may have had its effect, whichever error it returns.
+    fn record_loosely(
+        &mut self,
+        outcome: Result<Progress>,
+        change: impl FnOnce(&mut State),
+    ) -> Result<()> {
+        match outcome {
+            Ok(_) => self.record(outcome, change),
+            Err(error) => {
+                self.doubt(change);
+                Err(error)
+            }
+        }
+    }
+}
+
+fn job_mut(state: &mut State, id: Stamp) -> &mut model::Job {
+    state.jobs.get_mut(&id).unwrap()
+}
+
+pub fn push(session: &mut Session<'_>) -> Result<()> {
+    let (stamp, queue, options) = (session.client.stamp, session.queue()?, PushOptions::new());
+    let options = match session.rng.u8(..8) {
+        0 => options.delay(LONGEST_WAIT),
+        1 => options.priority(1),
+        2 | 3 => options.key("one at a time"),
+        _ => options,
+    };
+    let outcome = match session.rng.bool() {
+        true => queue.push_with_async(&stamp, &options).map(accepted),
+        false => queue.push_with(&stamp, &options).map(acknowledged),
+    };
+    session.record(outcome, |state| {
+        state.jobs.insert(stamp, model::Job::default());
+    })
+}
+
+pub fn take(session: &mut Session<'_>) -> Result<()> {
+    if session.present().jobs.is_empty() {
+        return Ok(());
+    }
+    let job = match session.queue()?.take(Duration::ZERO) {
+        Ok(Some(job)) => job,
+        Err(error @ Error::OutcomeUnknown { .. }) => {
+            for id in session.present().jobs.clone().into_keys() {
+                session.doubt(|state| job_mut(state, id).attempts += 1);
+            }
+            return Err(error);
+        }
+        outcome => return outcome.map(drop),
+    };
+    let (id, attempt) = (*job, job.attempt());
+    let known = session.present().jobs.get(&id);
+    assert!(
+        known.is_some_and(|known| !known.is_doomed() && known.attempts + 1 == attempt),
+        "job {id} came for attempt {attempt}, but is {known:?}"
+    );
+    let other = session.held_jobs.insert(id, job);
+    assert!(other.is_none(), "job {id} is in two hands");
+    session.note_acknowledged(id);
+    session.record(Ok(Progress::Written), |state| {
+        job_mut(state, id).attempts = attempt;
+    })
+}
+
+pub fn end_attempt(session: &mut Session<'_>) -> Result<()> {
+    let Some(job) = session.any_held_job() else {
+        return Ok(());
+    };
+    let id = *job;
+    let finish = |state: &mut State| _ = state.jobs.remove(&id);
+    match session.rng.u8(..10) {
+        0..2 => session.record(job.ack().map(acknowledged), finish),
+        2..4 => session.record(job.ack_async().map(accepted), finish),
+        4 => session.record_loosely(job.release().map(acknowledged), |state| {
+            job_mut(state, id).attempts -= 1;
+        }),
+        5 => session.record_loosely(job.reject_async("no").map(accepted), |state| {
+            job_mut(state, id).is_rejected = true;
+        }),
+        // The attempt was counted when it began.
+        6..8 => session.record(job.fail("failed").map(acknowledged), |_| {}),
+        _ => Ok(()),
+    }
+}
+
+pub fn redrive_or_purge(session: &mut Session<'_>) -> Result<()> {
+    let mut jobs = session.present().jobs.iter();
+    let Some((&id, _)) = jobs.find(|(_, job)| job.is_doomed()) else {
+        return Ok(());
+    };
+    let (queue, redrives) = (session.queue()?, session.rng.bool());
+    let choose = |letter: &JobInfo| queue.decode(letter).unwrap() == id;
+    let outcome = match redrives {
+        true => queue.redrive(choose),
+        false => queue.purge(choose),
+    };
+    match outcome {
+        // Its last attempt is still running, or its burial has had to wait.
+        Ok(0) => Ok(()),
+        outcome => session.record_loosely(outcome.map(acknowledged), |state| match redrives {
+            true => *job_mut(state, id) = model::Job::default(),
+            false => _ = state.jobs.remove(&id),
+        }),
+    }
+}
+
+pub fn delete_queue(session: &mut Session<'_>) -> Result<()> {
+    if session.queue.take().is_none() {
+        return Ok(());
+    }
+    session.held_jobs.clear();
+    let outcome = (session.broker).delete_queue(&session.client.names.own, None);
+    session.record(outcome.map(acknowledged), |state| state.jobs.clear())
+}
+
+/// On a sound disk, every job that is not dead must be delivered in the end.
+pub fn drain(session: &mut Session<'_>) -> Result<()> {
+    let queue = session.queue()?;
+    // Delays were stored by the wall clock, which may have been set back since.
+    session.machine.advance(Duration::from_secs(3600));
+    let mut left = session.present().jobs.clone();
+    left.retain(|_, job| !job.is_doomed());
+    while let Some(job) = queue.take(Duration::ZERO)? {
+        assert!(left.remove(&*job).is_some(), "job {} is finished", *job);
+        job.ack()?;
+    }
+    assert!(left.is_empty(), "never delivered: {left:?}");
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! Sends, batches and transactions, blocking and not.
+
+use logweir::{Error, Record, Result, Transaction};
+
+use crate::simulation::model::{Entry, Job, MAX_VALUE_BYTES, Place, State};
+use crate::simulation::session::{Session, accepted, acknowledged};
+use crate::simulation::snapshot::Names;
+
+impl Session<'_> {
+    pub fn any_place(&mut self) -> Option<Place> {
+        let places = self.present().places();
+        self.rng.choice(places)
+    }
+
+    /// Mostly small, and now and then large enough to skip the journal.
+    fn random_records(&mut self, count: usize) -> Vec<(Place, Entry)> {
+        let (places, now) = (self.present().places(), self.machine.wall_millis());
+        let max_bytes = match self.rng.u8(..16) {
+            0 => MAX_VALUE_BYTES,
+            1..4 => 2000,
+            _ => 200,
+        };
+        let records = (0..count).filter_map(|_| {
+            let entry = Entry::random(&mut self.rng, self.client.stamp, now, max_bytes);
+            Some((*self.rng.choice(&places)?, entry))
+        });
+        records.collect()
+    }
+
+    /// Adds any of the things that a transaction can hold, commits it, and notes that it has made
+    /// those changes and `change`.
+    pub fn fill_and_commit(
+        &mut self,
+        mut transaction: Transaction,
+        change: impl FnOnce(&mut State),
+    ) -> Result<()> {
+        let (stamp, count) = (self.client.stamp, self.rng.usize(..4));
+        let (records, pushes) = (self.random_records(count), self.rng.u8(..4) == 0);
+        for record in as_records(&self.client.names, &records) {
+            transaction.send(record)?;
+        }
+        if let Some(&(place, _)) = records.first() {
+            let (partition, log) = (
+                self.client.names.partition(place),
+                self.present().log(place),
+            );
+            transaction.expect_end(&partition, log.end())?;
+        }
+        if pushes {
+            transaction.push(&self.queue()?, &stamp)?;
+        }
+        let acked = self.any_held_job().map(|job| {
+            let id = *job;
+            transaction.ack(job).map(|()| id)
+        });
+        let acked = acked.transpose()?;
+        transaction.sequence(&self.client.names.own, stamp)?;
+        let outcome = match self.rng.u8(..10) {
+            0 => return self.abort(transaction),
+            1..5 => transaction.commit_async().map(accepted),
+            _ => transaction.commit().map(acknowledged),
+        };
+        self.record(outcome, |state| {
+            change(state);
+            state.append(&records);
+            state.sequence = Some(stamp);
+            state.jobs.extend(pushes.then_some((stamp, Job::default())));
+            state.jobs.retain(|id, _| Some(*id) != acked);
+        })
+    }
+
+    fn abort(&mut self, transaction: Transaction) -> Result<()> {
+        drop(transaction);
+        self.members.iter_mut().try_for_each(|it| it.rewind())
+    }
+}
+
+fn as_records<'a>(names: &'a Names, records: &[(Place, Entry)]) -> Vec<Record<'a>> {
+    let record = |&((topic, partition), entry): &(Place, Entry)| {
+        entry.record(&names.topics[topic], partition)
+    };
+    records.iter().map(record).collect()
+}
+
+pub fn send(session: &mut Session<'_>) -> Result<()> {
+    let (records, producer) = (session.random_records(1), session.broker.producer());
+    let Some(record) = as_records(&session.client.names, &records).pop() else {
+        return Ok(());
+    };
+    let outcome = match session.rng.bool() {
+        true => producer.send_async(record).map(accepted),
+        false => producer.send(record).map(|id| {
+            assert_eq!(id.offset, session.present().log(records[0].0).end());
+            acknowledged(id)
+        }),
+    };
+    session.record(outcome, |state| state.append(&records))
+}
+
+pub fn send_batch(session: &mut Session<'_>) -> Result<()> {
+    let count = session.rng.usize(2..8);
+    let (records, producer) = (session.random_records(count), session.broker.producer());
+    let batch = as_records(&session.client.names, &records);
+    let outcome = match session.rng.bool() {
+        _ if batch.is_empty() => return Ok(()),
+        true => producer.send_batch_async(batch).map(accepted),
+        false => producer.send_batch(batch).map(acknowledged),
+    };
+    session.record(outcome, |state| state.append(&records))
+}
+
+pub fn transact(session: &mut Session<'_>) -> Result<()> {
+    session.fill_and_commit(session.broker.transaction(), |_| {})
+}
+
+/// A reply of `Duplicate` vouches for the original.
+pub fn repeat_sequence(session: &mut Session<'_>) -> Result<()> {
+    let Some(number) = session.present().sequence else {
+        return Ok(());
+    };
+    let mut transaction = session.broker.transaction();
+    transaction.sequence(&session.client.names.own, number)?;
+    match transaction.commit() {
+        Err(Error::Duplicate { last, .. }) => assert_eq!(last, number),
+        outcome => panic!("stored twice: {:?}", outcome?),
+    }
+    session.note_acknowledged(number);
+    Ok(())
+}
