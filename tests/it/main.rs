@@ -64,6 +64,8 @@ mod stored;
 mod streams;
 #[cfg(feature = "connect")]
 mod text_formats;
+#[cfg(feature = "testing")]
+mod tight_spots;
 mod topics;
 #[cfg(feature = "testing")]
 mod transactions;
