@@ -41,7 +41,9 @@ fn compaction(case: &str, key_of: fn(u64) -> u64, with_sends: bool) -> Result<()
     broker.create_topic("live", TopicConfig::new(1))?;
     // The journal reaches its full size first, as in a broker that has run for a while.
     for _ in 0..1000 {
-        broker.producer().send(Record::new("live", &[0; 100_000]))?;
+        broker
+            .producer()
+            .send(Record::new("live", vec![0; 100_000]))?;
     }
     let before = size(&broker)?;
     let deadline = Instant::now() + Duration::from_secs(3);
@@ -88,7 +90,7 @@ fn send_latencies(broker: &Broker, goes_on: impl Fn() -> bool) -> Result<Vec<Dur
     let (producer, mut latencies) = (broker.producer(), Vec::new());
     while goes_on() {
         let started = Instant::now();
-        producer.send(Record::new("live", &[7; 100]))?;
+        producer.send(Record::new("live", [7; 100]))?;
         latencies.push(started.elapsed());
     }
     latencies.sort();

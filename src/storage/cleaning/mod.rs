@@ -105,3 +105,39 @@ fn backoff(failures: u32) -> Duration {
     const LONGEST: Duration = Duration::from_secs(10 * 60);
     Duration::from_secs(1 << failures.saturating_sub(1).min(16)).min(LONGEST)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+    use crate::env::RealEnv;
+    use crate::model::{Config, TopicConfig};
+    use crate::storage::{Store, Then};
+
+    #[test]
+    fn a_scan_that_has_seen_a_value_also_sees_its_tombstone() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(RealEnv::shared(), dir.path(), Config::default()).unwrap();
+        let topic = store.internal_topic("__state", &TopicConfig::new(1).compact(true));
+        let (partition, mut batch) = (&topic.unwrap().partitions[0], store.batch());
+        // The value is more than a scan reads at a time.
+        (batch.push_state(partition, b"key", Some(&vec![0; 2 << 20]))).unwrap();
+        batch.push_state(partition, b"key", None).unwrap();
+        store.accept(&mut batch, Then::Wait).unwrap();
+        store.checkpoint().unwrap();
+
+        let mut seen = Vec::new();
+        thread::scope(|scope| {
+            partition.scan(|message| {
+                seen.push(message.offset());
+                scope.spawn(|| store.clean().unwrap());
+                thread::sleep(Duration::from_millis(100));
+                Ok(())
+            })
+        })
+        .unwrap();
+        assert_eq!(seen, [0, 1]);
+        assert_eq!(partition.bytes(), 0);
+    }
+}
