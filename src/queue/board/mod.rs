@@ -44,6 +44,8 @@ pub(super) struct Board {
     /// A group's lanes take turns. Otherwise they are priorities.
     is_group: bool,
     turn: usize,
+    /// Jobs that failed in an earlier run have been sorted up to here.
+    unrestored: Place,
 
     keys: Keys,
     /// When those jobs fall due that wait both for a key and for their time.
@@ -70,6 +72,10 @@ impl Board {
             clock,
             is_group,
             turn: 0,
+            unrestored: Place {
+                lane: REDRIVEN,
+                offset: 0,
+            },
             keys: Keys::default(),
             due_in_line: foldhash::HashMap::default(),
             delayed: BinaryHeap::new(),

@@ -11,9 +11,26 @@ use crate::queue::clock::Moment;
 use crate::queue::envelope;
 
 impl Board {
-    /// Sorts the unfinished jobs that an earlier run had reached.
+    /// Sorts the unfinished jobs that an earlier run had reached. After an error, call it again.
     pub fn restore(&mut self) -> Result<()> {
-        for lane in REDRIVEN..self.lanes.len() {
+        // A job that has failed had its key, and gets it back before any other lane can ask.
+        while let Some((&Place { lane, offset }, _)) =
+            self.progress.notes.range(self.unrestored..).next()
+        {
+            let stretch = Stretch::read(&mut self.lanes[lane].scanner, offset, STRETCH)?;
+            for message in &stretch.messages {
+                let place = Place {
+                    lane,
+                    offset: message.offset(),
+                };
+                if self.progress.note(place).is_some() {
+                    self.sort(place, message, false);
+                }
+            }
+            let offset = stretch.offsets.end.max(offset + 1);
+            self.unrestored = Place { lane, offset };
+        }
+        for lane in (REDRIVEN..self.lanes.len()).rev() {
             while self.lanes[lane].scanned < self.progress.cursor(lane) {
                 self.scan(lane)?;
             }
@@ -51,7 +68,9 @@ impl Board {
             if place.offset >= cursor {
                 self.progress.set_stage(place, Stage::Waiting);
                 self.sort(place, message, true);
-            } else if self.progress.stage(place) != Stage::Finished {
+            } else if self.progress.stage(place) != Stage::Finished
+                && self.progress.note(place).is_none()
+            {
                 self.sort(place, message, false);
             }
         }

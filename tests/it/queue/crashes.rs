@@ -9,6 +9,7 @@ use logweir::{Config, Durability, PushOptions, Result};
 use serde::{Deserialize, Serialize};
 
 use super::*;
+use crate::support::effort;
 use crate::support::kill::{self, Child};
 
 /// What a caller knows about a job. An outcome is unknown between a call and its return.
@@ -55,6 +56,8 @@ fn check_delivery(queue: &Queue<u32>, known: &BTreeMap<u32, Known>) {
     queue.redrive(|_| true).unwrap();
     let mut delivered = drain(queue);
     delivered.sort_unstable();
+    let left = queue.jobs().unwrap().chain(queue.dead_letters().unwrap());
+    assert_eq!(Vec::from_iter(left.map(Result::unwrap)), []);
     let stored = known.iter().filter(|(_, state)| **state == Known::Stored);
     assert_eq!(delivered, Vec::from_iter(stored.map(|(job, _)| *job)));
 }
@@ -109,8 +112,7 @@ fn step(
 
 #[test]
 fn crashes_at_any_step_lose_no_job_and_bring_no_acked_one_back() {
-    let seeds = std::env::var("LOGWEIR_QUEUE_SEEDS").map_or(24, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    for seed in 0..24 * effort() {
         let (mut random, mut known) = (fastrand::Rng::with_seed(seed), BTreeMap::new());
         let (durability, crashes) = match seed % 4 {
             0 => (Durability::Buffered, &[Crash::Process][..]),

@@ -82,6 +82,25 @@ fn one_key_never_runs_twice_at_once_across_priorities() {
 }
 
 #[test]
+fn a_failed_job_keeps_its_key_across_a_restart_whatever_its_priority() {
+    for (own, other) in [(0, 1), (1, 0)] {
+        let mut broker = TestBroker::new();
+        let (queue, key) = (jobs(&broker), PushOptions::new().key("a"));
+        queue.push_with(&0, &key.clone().priority(own)).unwrap();
+        let first = take(&queue);
+        queue.push_with(&1, &key.priority(other)).unwrap();
+        assert_none_ready(&queue);
+        first.fail("once").unwrap();
+        broker.crash_and_restart();
+
+        let queue = jobs(&broker);
+        assert_none_ready(&queue);
+        broker.advance(SECOND);
+        assert_eq!(drain(&queue), [0, 1]);
+    }
+}
+
+#[test]
 fn a_job_behind_a_long_line_for_one_key_is_found_without_waiting() {
     let mut broker = TestBroker::new();
     let queue = jobs(&broker);
