@@ -15,6 +15,7 @@ mod envelope;
 mod board;
 
 mod dead;
+mod parts;
 mod registry;
 mod shared;
 mod stats;

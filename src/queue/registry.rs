@@ -1,22 +1,17 @@
 //! Which queues a broker has. Their internal topics' names say so, and nothing else needs storing.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::board::FIRST_PARTITION;
+use super::parts::{Address, LETTERS_PREFIX, Parts, STATE_PREFIX, unknown};
 use super::shared::Shared;
 use crate::env::sync::Mutex;
 use crate::env::{Access, Worker};
 use crate::error::{Error, Result};
-use crate::format::TopicId;
 use crate::model::TopicConfig;
 use crate::storage::{Engine, Finished, Partition, Store, Topic, Usage, rules};
-
-/// Each is followed by the id of the jobs' topic and, for a group, by a dot and its name.
-const STATE_PREFIX: &str = "__queue.";
-const LETTERS_PREFIX: &str = "__dead.";
 
 /// Leaves room in a topic's name for a prefix and an id.
 const GROUP_NAME_LENGTH: usize = 200;
@@ -24,53 +19,6 @@ const GROUP_NAME_LENGTH: usize = 200;
 /// Small, since space is freed a segment at a time.
 const JOB_SEGMENT_BYTES: u64 = 16 << 20;
 const STATE_SEGMENT_BYTES: u64 = 4 << 20;
-
-/// Where one queue is stored.
-pub(super) struct Parts {
-    pub name: String,
-    pub group: Option<String>,
-    topic: TopicId,
-    pub state: Arc<Partition>,
-    /// The lanes that come before the topic's partitions.
-    pub letters: Vec<Arc<Partition>>,
-}
-
-impl Parts {
-    /// The jobs' topic as it is now. Fails if the queue can no longer be used.
-    #[inline]
-    pub(super) fn topic(&self, engine: &Engine) -> Result<Arc<Topic>> {
-        engine.check_open()?;
-        let topic = engine.topic_by_id(self.topic);
-        (topic.filter(|_| self.state.check_exists().is_ok()))
-            .ok_or_else(|| unknown(&self.name, self.group.as_deref()))
-    }
-}
-
-impl fmt::Display for Parts {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "queue {:?}", self.name)?;
-        (self.group.iter()).try_for_each(|group| write!(f, " in group {group:?}"))
-    }
-}
-
-/// The jobs' topic, and the group if there is one.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Address(TopicId, Option<String>);
-
-impl Address {
-    fn topic_name(&self, prefix: &str) -> String {
-        match self {
-            Self(TopicId(id), None) => format!("{prefix}{id}"),
-            Self(TopicId(id), Some(group)) => format!("{prefix}{id}.{group}"),
-        }
-    }
-
-    fn parse(topic_name: &str, prefix: &str) -> Option<Self> {
-        let mut parts = topic_name.strip_prefix(prefix)?.splitn(2, '.');
-        let id = TopicId(parts.next()?.parse().ok()?);
-        Some(Self(id, parts.next().map(String::from)))
-    }
-}
 
 pub(crate) struct Registry {
     engine: Arc<Engine>,
@@ -225,16 +173,7 @@ impl Registry {
             return Ok(None);
         };
         if slot.is_none() {
-            let internal = |prefix| self.engine.topic(&address.topic_name(prefix));
-            let letters = internal(LETTERS_PREFIX)?;
-            let letters = (0..FIRST_PARTITION as u32).map(|lane| letters.partition(lane).cloned());
-            let parts = Parts {
-                name: topic.name().into(),
-                group: address.1.clone(),
-                topic: address.0,
-                state: Arc::clone(internal(STATE_PREFIX)?.partition(0)?),
-                letters: letters.collect::<Result<_>>()?,
-            };
+            let parts = Parts::at(&self.engine, address, topic.name())?;
             *slot = Some(Arc::new(Shared::load(&self.engine, parts, timer)?));
         }
         Ok(slot.clone())
@@ -334,11 +273,4 @@ fn check_group_name(name: &str) -> Result<()> {
         });
     }
     rules::check_name(name)
-}
-
-fn unknown(name: &str, group: Option<&str>) -> Error {
-    Error::UnknownQueue {
-        queue: name.into(),
-        group: group.map(String::from),
-    }
 }

@@ -12,7 +12,7 @@ use super::board::{
 };
 use super::clock::{Clock, Moment};
 use super::config::QueueConfig;
-use super::registry::Parts;
+use super::parts::Parts;
 use super::stats::Survey;
 use crate::env::Worker;
 use crate::env::sync::{AtomicBool, Mutex, Ordering};
