@@ -15,6 +15,9 @@ use crate::model::TopicConfig;
 
 const MAGIC: &[u8; 8] = b"logweir\0";
 
+/// More than a block of empty records reaches under the best compression.
+const RECORDS_PER_BYTE: u64 = 1 << 12;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     pub store: StoreId,
@@ -141,7 +144,9 @@ impl SegmentMeta {
 /// Whether these can be segments of one partition, in order and within these offsets.
 pub(super) fn are_possible(segments: &[SegmentMeta], within: &Range<u64>) -> bool {
     let end = segments.iter().try_fold(within.start, |end, meta| {
-        let fits = end <= meta.id.base && (1..FILE_LIMIT_BYTES).contains(&meta.len);
+        let fits = end <= meta.id.base
+            && meta.len < FILE_LIMIT_BYTES
+            && meta.records <= meta.len * RECORDS_PER_BYTE;
         (fits && (1..=meta.end.saturating_sub(meta.id.base)).contains(&meta.records))
             .then_some(meta.end)
     });

@@ -20,7 +20,8 @@ fn work() -> PathBuf {
 
 fn cut_power() {
     let canary = work().join("disk/canary");
-    fs::write(&canary, "never synced").unwrap();
+    // A full disk refuses it.
+    let _ = fs::write(&canary, "never synced");
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/real_faults.sh");
     let status = Command::new(script).arg("--cut-power").arg(work()).status();
     assert!(status.unwrap().success());

@@ -103,8 +103,9 @@ pub(in crate::storage) fn apply(
     match change {
         Change::Append(id, run, bytes) => {
             let partition = catalog.partition(*id)?;
-            (run.span.offset >= partition.accepted_end())
-                .then(|| drop(partition.append([(*run, *bytes)], now, true)))
+            (run.span.offset >= partition.accepted_end()).then(|| {
+                partition.append([(*run, *bytes)], now, true);
+            })
         }
         Change::Step(step) => catalog.apply(step, dropped),
     }

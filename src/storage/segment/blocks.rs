@@ -41,6 +41,8 @@ pub(crate) struct Blocks<'a> {
     window_start: u64,
     read_ahead: u64,
     may_map: bool,
+    /// Whether only an index says that the block at `position` starts with `offset`.
+    is_hinted: bool,
 }
 
 impl<'a> Blocks<'a> {
@@ -59,7 +61,14 @@ impl<'a> Blocks<'a> {
             window_start: 0,
             read_ahead: SCAN_BYTES,
             may_map: true,
+            is_hinted: false,
         }
+    }
+
+    /// Starts with the segment's first block after all, if the one that it was given is not there.
+    pub(super) fn hinted(mut self) -> Self {
+        self.is_hinted = true;
+        self
     }
 
     /// Reads about this many bytes at a time.
@@ -85,7 +94,14 @@ impl<'a> Blocks<'a> {
             return Ok(None);
         }
         let position = self.position;
-        let Some(header) = self.header_at(position)? else {
+        let header = self.header_at(position)?;
+        if std::mem::take(&mut self.is_hinted)
+            && header.is_none_or(|found| found.span.offset != self.offset)
+        {
+            (self.position, self.offset) = (0, self.stored.meta.id.base);
+            return self.next();
+        }
+        let Some(header) = header else {
             return self.skip_damage().map(Some);
         };
         self.position += header.block_bytes();

@@ -142,7 +142,7 @@ impl Stored {
         let index = self.index(Kind::Offset, indexed_bytes.min(self.meta.len))?;
         let after = count_up_to(&index.landmarks, offset as i64);
         Ok(match index.landmarks[..after].last() {
-            Some(landmark) => Blocks::from(self, landmark.position, landmark.key as u64),
+            Some(landmark) => Blocks::from(self, landmark.position, landmark.key as u64).hinted(),
             None => Blocks::all(self),
         })
     }
