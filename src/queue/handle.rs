@@ -30,7 +30,7 @@ use crate::storage::Store;
 ///     job.ack()?;
 /// }
 /// assert_eq!(queue.stats()?.ready, 0);
-/// # logweir::Result::Ok(())
+/// # Ok::<(), logweir::Error>(())
 /// ```
 pub struct Queue<T> {
     pub(super) link: Arc<Link>,

@@ -88,7 +88,7 @@ impl<T> Queue<T> {
     ///
     /// let is_worth_a_try = |job: &logweir::JobInfo| job.reason.as_deref() == Some("the server is down");
     /// assert_eq!(queue.redrive(is_worth_a_try)?, 1);
-    /// # logweir::Result::Ok(())
+    /// # Ok::<(), logweir::Error>(())
     /// ```
     ///
     /// # Errors

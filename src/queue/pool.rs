@@ -54,7 +54,7 @@ impl<T: 'static> Queue<T> {
     /// })?;
     /// queue.push(&"21".to_string())?;
     /// pool.shutdown()?;
-    /// # logweir::Result::Ok(())
+    /// # Ok::<(), logweir::Error>(())
     /// ```
     ///
     /// # Errors
