@@ -48,8 +48,8 @@ fn main() -> Result<(), BoxError> {
     topology.instance(&broker)?.run_until_idle()?;
 
     let mut view = topology.view::<String, u64>(&broker, "words")?;
-    let mut counts: Vec<_> = view.all()?.collect();
-    counts.sort_by_key(|&(word, count)| (Reverse(count), word));
+    let mut counts = view.all()?;
+    counts.sort_by_key(|(word, count)| (Reverse(*count), word.clone()));
     for (word, count) in counts.iter().take(10) {
         println!("{count:>8} {word}");
     }

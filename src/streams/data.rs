@@ -20,7 +20,8 @@ pub trait Data: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {}
 #[diagnostic::do_not_recommend]
 impl<T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static> Data for T {}
 
-/// What state can be kept under: any [`Data`] with `Eq` and `Hash`.
+/// What state can be kept under: any [`Data`] with `Eq` and `Hash`. As in a topic, two keys are
+/// the same if they serialize alike.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be the key of a stream's state",
     note = "add `#[derive(Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]`, or choose another key with `key_by`"
@@ -38,4 +39,9 @@ pub(super) fn pack(value: &impl Serialize, out: &mut Vec<u8>) -> Result<(), BoxE
 #[inline]
 pub(super) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, BoxError> {
     Ok(rmp_serde::from_slice(bytes)?)
+}
+
+/// The first of several packed values, and the bytes of the others.
+pub(super) fn unpack_first<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<(T, &[u8]), BoxError> {
+    Ok((rmp_serde::from_read(&mut bytes)?, bytes))
 }

@@ -4,9 +4,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::state::{ONLY, Slot, State, Store};
+use super::state::{Slot, State, Store};
 use super::{Data, Key, Window, Windowed};
-use crate::{Broker, Consumer, ConsumerConfig, Error, Result, TopicPartition};
+use crate::{BoxError, Broker, Consumer, ConsumerConfig, Error, Result, TopicPartition};
 
 /// The committed contents of a table. It keeps a copy in memory, and each query first reads what
 /// has changed: keep the view, rather than making one for each query.
@@ -21,9 +21,7 @@ impl<K: Key, V: Data> View<K, V> {
     /// Those of reading the changelog: [`UnknownTopic`](Error::UnknownTopic) between a reset and
     /// the next start.
     pub fn get(&mut self, key: &K) -> Result<Option<V>> {
-        let store = self.0.refresh()?;
-        let entry = store.find(key).and_then(|row| store.get((row, ONLY)));
-        Ok(entry.map(|entry| entry.value.clone()))
+        Ok(self.0.entries_of(key)?.pop().map(|(_, value)| value))
     }
 
     /// Every key with its value, in no particular order.
@@ -31,9 +29,8 @@ impl<K: Key, V: Data> View<K, V> {
     /// # Errors
     ///
     /// As for [`get`](Self::get).
-    pub fn all(&mut self) -> Result<impl Iterator<Item = (&K, &V)>> {
-        let store = self.0.refresh()?;
-        Ok((store.entries()).map(|((row, _), entry)| (store.key(row), &entry.value)))
+    pub fn all(&mut self) -> Result<Vec<(K, V)>> {
+        self.0.entries(|key, _| key)
     }
 }
 
@@ -48,14 +45,7 @@ impl<K: Key, V: Data> WindowView<K, V> {
     ///
     /// As for [`View::get`].
     pub fn get(&mut self, key: &K) -> Result<Vec<(Window, V)>> {
-        let store = self.0.refresh()?;
-        let windows = store
-            .find(key)
-            .map(|row| store.range(row, i64::MIN, i64::MAX));
-        let windows = windows.into_iter().flatten();
-        Ok(windows
-            .map(|(slot, entry)| (window(slot), entry.value.clone()))
-            .collect())
+        self.0.entries_of(key)
     }
 
     /// Every open window with its result so far, in no particular order.
@@ -63,13 +53,14 @@ impl<K: Key, V: Data> WindowView<K, V> {
     /// # Errors
     ///
     /// As for [`View::get`].
-    pub fn all(&mut self) -> Result<impl Iterator<Item = (Windowed<&K>, &V)>> {
-        let store = self.0.refresh()?;
-        Ok(store.entries().map(|((row, slot), entry)| {
-            let (key, window) = (store.key(row), window(slot));
-            (Windowed { key, window }, &entry.value)
-        }))
+    pub fn all(&mut self) -> Result<Vec<(Windowed<K>, V)>> {
+        self.0.entries(|key, window| Windowed { key, window })
     }
+}
+
+fn bad_key(cause: BoxError) -> Error {
+    let (what, source) = ("the key of a state".into(), cause.into());
+    Error::Codec { what, source }
 }
 
 fn window((start, end): Slot) -> Window {
@@ -101,7 +92,27 @@ impl<K: Key, V: Data> Replica<K, V> {
         }
     }
 
-    fn refresh(&mut self) -> Result<&Store<K, V>> {
+    fn entries_of(&mut self, key: &K) -> Result<Vec<(Window, V)>> {
+        let store = self.refresh()?;
+        let row = store.find(key).map_err(bad_key)?;
+        let entries = row
+            .into_iter()
+            .flat_map(|row| store.range(row, i64::MIN, i64::MAX));
+        Ok(Vec::from_iter(
+            entries.map(|(slot, entry)| (window(slot), entry.value.clone())),
+        ))
+    }
+
+    fn entries<L>(&mut self, label: impl Fn(K, Window) -> L) -> Result<Vec<(L, V)>> {
+        let store = &*self.refresh()?;
+        let entries = store.entries().map(|((row, slot), entry)| {
+            let key = store.key(row).map_err(bad_key)?;
+            Ok((label(key, window(slot)), entry.value.clone()))
+        });
+        entries.collect()
+    }
+
+    fn refresh(&mut self) -> Result<&mut Store<K, V>> {
         let now = self.broker.now();
         let is_fresh = |copy: &Contents<K, V>| {
             u128::from(now.abs_diff(copy.refreshed_at)) < copy.shelf_life_millis
@@ -115,7 +126,7 @@ impl<K: Key, V: Data> Replica<K, V> {
             Some(copy) => copy?,
         };
         copy.refreshed_at = now;
-        Ok(&self.copy.insert(copy).store)
+        Ok(&mut self.copy.insert(copy).store)
     }
 
     fn empty_copy(&self) -> Result<Contents<K, V>> {

@@ -113,7 +113,7 @@ impl<'b, K: Key, V: Data> Stream<'b, K, V> {
                 return cx.skip();
             };
             let store = cx.store(id)?;
-            let place = (store.row(&key), ONLY);
+            let place = (store.row(&key)?, ONLY);
             fold.apply(store, place, (&event.value, event.timestamp), NEVER);
             match store.get(place).filter(|_| next.is_connected()).cloned() {
                 Some(total) => next.emit(

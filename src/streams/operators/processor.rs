@@ -158,14 +158,13 @@ impl<'b, K: Key, V: Data> Stream<'b, K, V> {
             results: results.outlet.clone(),
         });
         let processor = Arc::new(processor);
-        let kinds: [(_, fn(i64) -> Timer); 2] =
-            [(host.timers, Timer::EventTime), (host.alarms, Timer::Clock)];
-        for (id, timer) in kinds {
+        let event_time: fn(i64) -> Timer = Timer::EventTime;
+        for (id, timer) in [(host.timers, event_time), (host.alarms, Timer::Clock)] {
             let (host, processor) = (Arc::clone(&host), Arc::clone(&processor));
             builder.on_due(id, move |cx, place @ (row, (time, _))| {
                 let timers = cx.store(id)?;
                 timers.remove(place);
-                let key = timers.key(row).clone();
+                let key = timers.key(row)?;
                 host.run(cx, &key, time, |scope| {
                     processor.on_timer(timer(time), scope)
                 })
@@ -206,7 +205,7 @@ impl<K: Key, S: Data, O> Host<K, S, O> {
             key,
             timestamp,
             now,
-            place: (store.row(key), ONLY),
+            place: (store.row(key)?, ONLY),
             store,
             timers: Vec::new(),
             outputs: Vec::new(),
@@ -218,7 +217,7 @@ impl<K: Key, S: Data, O> Host<K, S, O> {
                 Timer::EventTime(time) => (cx.store(self.timers)?, time),
                 Timer::Clock(time) => (cx.store(self.alarms)?, time),
             };
-            let place = (store.row(key), (time, 0));
+            let place = (store.row(key)?, (time, 0));
             match is_set {
                 true => store.put(place, Entry::new((), timestamp, time)),
                 false => drop(store.remove(place)),

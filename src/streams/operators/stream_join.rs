@@ -179,7 +179,7 @@ impl<K: Key, V: Data, O: Data, U: 'static> Side<K, V, O, U> {
             false => self.window.expires_at(time),
         };
         let store = cx.store(own)?;
-        let row = store.row(key);
+        let row = store.row(key)?;
         store.append(row, Entry::new((event.value, is_alone), time, deadline));
         Ok(())
     }
@@ -187,7 +187,7 @@ impl<K: Key, V: Data, O: Data, U: 'static> Side<K, V, O, U> {
     /// Emits a result for each partner, and says whether there were any.
     fn meet_partners(&self, cx: &mut Context<'_>, key: &K, value: &V, time: i64) -> Outcome<bool> {
         let others = cx.store(self.stores.1)?;
-        let Some(row) = others.find(key) else {
+        let Some(row) = others.find(key)? else {
             return Ok(false);
         };
         let first = time.saturating_sub(self.window.before);
@@ -216,7 +216,7 @@ impl<K: Key, V: Data, O: Data, U: 'static> Side<K, V, O, U> {
         };
         let ((value, is_alone), time) = (kept.value, kept.timestamp);
         if is_alone {
-            let key = store.key(place.0).clone();
+            let key = store.key(place.0)?;
             self.report_alone(cx, Some(key), &value, time)?;
         }
         let expiry = self.window.expires_at(time);

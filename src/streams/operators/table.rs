@@ -126,7 +126,7 @@ impl<'b, K: Key, V: Data> Table<'b, K, V> {
                 return cx.skip();
             };
             let store = cx.store(id)?;
-            let place = (store.row(key), ONLY);
+            let place = (store.row(key)?, ONLY);
             match event.value.clone() {
                 Some(value) => store.put(place, Entry::new(value, event.timestamp, NEVER)),
                 None if store.remove(place).is_none() => return Ok(()),
@@ -173,8 +173,10 @@ fn look_up<'a, K: Key, V: Data>(
     table: StoreId<K, V>,
     key: Option<&K>,
 ) -> Outcome<Option<&'a Entry<V>>> {
-    let store = &*cx.store(table)?;
-    Ok(key.and_then(|key| store.get((store.find(key)?, ONLY))))
+    let (Some(key), store) = (key, cx.store(table)?) else {
+        return Ok(None);
+    };
+    Ok(store.find(key)?.and_then(|row| store.get((row, ONLY))))
 }
 
 impl<K: Clone, V: Clone> fmt::Debug for Table<'_, K, V> {

@@ -23,8 +23,8 @@ pub(super) struct Windowing<K, V, A> {
 }
 
 /// The key that a record is for, and the stream time at which it came.
-#[derive(Clone, Copy)]
-struct Arrival {
+struct Arrival<'a, K> {
+    key: &'a K,
     row: Row,
     stream_time: i64,
 }
@@ -38,15 +38,19 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
         }
         let seen = record.1.min(cx.horizon);
         let windows = cx.store(self.windows)?;
-        let (row, stream_time) = (windows.row(key), windows.advance(seen));
-        let arrival = Arrival { row, stream_time };
+        let (row, stream_time) = (windows.row(key)?, windows.advance(seen));
+        let arrival = &Arrival {
+            key,
+            row,
+            stream_time,
+        };
         match self.shape {
             Shape::Hopping { size, advance } => {
                 let starts = hopping_starts(record.1, size, advance);
                 let slots = starts.map(|start| (start, start.saturating_add(size)));
                 self.add_to_open(cx, arrival, slots, record)
             }
-            Shape::Sliding { size } => self.slide(cx, arrival, key, size, record),
+            Shape::Sliding { size } => self.slide(cx, arrival, size, record),
             Shape::Session { gap } => self.join_sessions(cx, arrival, gap, record),
         }
     }
@@ -54,7 +58,7 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
     pub(super) fn close(&self, cx: &mut Context<'_>, place: Place) -> Outcome {
         match cx.store(self.windows)?.remove(place) {
             Some(result) if self.finals.is_connected() => {
-                let key = self.key(cx, place)?;
+                let key = windowed(cx.store(self.windows)?.key(place.0)?, place.1);
                 (self.finals).emit(cx, Event::new(Some(key), result.value, result.timestamp))
             }
             _ => Ok(()),
@@ -63,7 +67,7 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
 
     /// The window's deadline, unless it has passed.
     #[inline]
-    fn open_until(&self, arrival: Arrival, (_, end): Slot) -> Option<i64> {
+    fn open_until(&self, arrival: &Arrival<'_, K>, (_, end): Slot) -> Option<i64> {
         Some(self.shape.closes_at(end, self.grace)).filter(|&close| close > arrival.stream_time)
     }
 
@@ -71,7 +75,7 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
     fn add_to_open(
         &self,
         cx: &mut Context<'_>,
-        arrival: Arrival,
+        arrival: &Arrival<'_, K>,
         slots: impl IntoIterator<Item = Slot>,
         record: Timed<'_, V>,
     ) -> Outcome<bool> {
@@ -80,7 +84,7 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
             if let Some(deadline) = self.open_until(arrival, slot) {
                 let place = (arrival.row, slot);
                 (self.fold).apply(cx.store(self.windows)?, place, record, deadline);
-                self.announce(cx, place)?;
+                self.announce(cx, arrival, slot)?;
                 is_added = true;
             }
         }
@@ -90,8 +94,7 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
     fn slide(
         &self,
         cx: &mut Context<'_>,
-        arrival: Arrival,
-        key: &K,
+        arrival: &Arrival<'_, K>,
         size: i64,
         record @ (value, time): Timed<'_, V>,
     ) -> Outcome<bool> {
@@ -100,7 +103,7 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
         let following = |time: i64| starting_at(just_after(time, 0));
         let records = cx.store(id)?;
         records.advance(arrival.stream_time);
-        let row = records.row(key);
+        let row = records.row(arrival.key)?;
         let previous = records.range(row, 0, time - 1).next_back();
         let after_previous = previous.map(|((previous, _), _)| following(previous));
         let ending_here = starting_at((time - size).max(0));
@@ -128,7 +131,7 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
                 && let Some(result) = self.total(cx.store(id)?.range(row, slot.0, slot.1), deadline)
             {
                 cx.store(self.windows)?.put((arrival.row, slot), result);
-                self.announce(cx, (arrival.row, slot))?;
+                self.announce(cx, arrival, slot)?;
             }
         }
         Ok(true)
@@ -152,7 +155,7 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
     fn join_sessions(
         &self,
         cx: &mut Context<'_>,
-        arrival: Arrival,
+        arrival: &Arrival<'_, K>,
         gap: i64,
         record @ (_, time): Timed<'_, V>,
     ) -> Outcome<bool> {
@@ -182,7 +185,7 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
                 continue;
             };
             if self.changes.is_connected() {
-                let key = self.key(cx, place)?;
+                let key = windowed(arrival.key.clone(), replaced);
                 (self.changes).emit(cx, Event::new(Some(key), None, session.timestamp))?;
             }
             match &mut merged {
@@ -197,11 +200,11 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
     }
 
     #[inline]
-    fn announce(&self, cx: &mut Context<'_>, place: Place) -> Outcome {
+    fn announce(&self, cx: &mut Context<'_>, arrival: &Arrival<'_, K>, slot: Slot) -> Outcome {
         if self.changes.is_connected()
-            && let Some(result) = cx.store(self.windows)?.get(place).cloned()
+            && let Some(result) = cx.store(self.windows)?.get((arrival.row, slot)).cloned()
         {
-            let key = self.key(cx, place)?;
+            let key = windowed(arrival.key.clone(), slot);
             (self.changes).emit(
                 cx,
                 Event::new(Some(key), Some(result.value), result.timestamp),
@@ -209,10 +212,9 @@ impl<K: Key, V: Data, A: Data> Windowing<K, V, A> {
         }
         Ok(())
     }
+}
 
-    fn key(&self, cx: &mut Context<'_>, (row, (start, end)): Place) -> Outcome<Windowed<K>> {
-        let key = cx.store(self.windows)?.key(row).clone();
-        let window = Window { start, end };
-        Ok(Windowed { key, window })
-    }
+fn windowed<K>(key: K, (start, end): Slot) -> Windowed<K> {
+    let window = Window { start, end };
+    Windowed { key, window }
 }

@@ -1,14 +1,15 @@
 //! A store as the runtime sees it: saved to and loaded from a compacted topic.
 //!
-//! A record's key is `[key, slot]`, its value `[deadline, value]` and its timestamp the entry's.
+//! A record's key is the slot and then the key, its value `[deadline, value]` and its timestamp the entry's.
 //! The record with an empty key has the stream time as its timestamp. An entry is written once per
 //! commit, however often it changed.
 
 use std::any::Any;
 
+use super::cells::Cells;
 use super::store::Undo;
 use super::{Entry, Place, Slot, Store};
-use crate::streams::data::{pack, unpack};
+use crate::streams::data::{pack, unpack, unpack_first};
 use crate::streams::{Data, Key};
 use crate::{BoxError, Error, Message, Messages, Record, Result, TopicPartition, Transaction};
 
@@ -57,14 +58,16 @@ impl<K: Key, V: Data> State for Store<K, V> {
         // Deletions go first, since their slots may have been filled again.
         for (row, slot) in self.deleted.drain(..) {
             key.clear();
-            pack(&(&self.rows[row.0].key, slot), &mut key).map_err(cannot_pack)?;
+            pack(&slot, &mut key).map_err(cannot_pack)?;
+            key.extend_from_slice(&self.rows[row.0].key);
             transaction.send(record().key(&key))?;
         }
         for (row, slot) in self.changed.drain(..) {
             let row = &mut self.rows[row.0];
             key.clear();
-            pack(&(&row.key, slot), &mut key).map_err(cannot_pack)?;
-            let Some(cell) = row.cell_mut(slot).filter(|cell| cell.is_changed) else {
+            pack(&slot, &mut key).map_err(cannot_pack)?;
+            key.extend_from_slice(&row.key);
+            let Some(cell) = row.get_mut(slot).filter(|cell| cell.is_changed) else {
                 continue;
             };
             (cell.is_changed, cell.is_logged) = (false, true);
@@ -123,8 +126,8 @@ impl<K: Key, V: Data> Store<K, V> {
             self.saved_time = self.advance(message.timestamp());
             return Ok(());
         };
-        let (key, slot): (K, Slot) = unpack(key)?;
-        let row = self.row(&key);
+        let (slot, key): (Slot, _) = unpack_first(key)?;
+        let row = (self.find_packed(key)).unwrap_or_else(|| self.add_row(Cells::new(key)));
         let Some((deadline, value)) = message.value().map(unpack).transpose()? else {
             self.remove((row, slot));
             return Ok(());
@@ -133,7 +136,7 @@ impl<K: Key, V: Data> Store<K, V> {
             (row, slot),
             Entry::new(value, message.timestamp(), deadline),
         );
-        if let Some(cell) = self.rows[row.0].cell_mut(slot) {
+        if let Some(cell) = self.rows[row.0].get_mut(slot) {
             (cell.is_changed, cell.is_logged) = (false, true);
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! slot; windows, buffered records and timers use a slot for each span or point of time.
 
 mod agenda;
+mod cells;
 mod changelog;
 mod store;
 

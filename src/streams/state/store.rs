@@ -1,12 +1,15 @@
 //! One partition's state in memory, with what has changed since the last commit.
 
-use std::collections::VecDeque;
 use std::hash::BuildHasher;
+use std::marker::PhantomData;
 
 use hashbrown::HashTable;
 
 use super::agenda::Agenda;
+use super::cells::{Cell, Cells};
 use super::{Entry, NEVER, Place, Row, Slot};
+use crate::BoxError;
+use crate::streams::data::{pack, unpack};
 use crate::streams::{Data, Key};
 
 pub(in crate::streams) struct Store<K, V> {
@@ -15,7 +18,7 @@ pub(in crate::streams) struct Store<K, V> {
     pub(super) saved_time: i64,
     hasher: foldhash::fast::RandomState,
     index: HashTable<usize>,
-    pub(super) rows: Vec<Cells<K, V>>,
+    pub(super) rows: Vec<Cells<V>>,
     vacant: Vec<Row>,
     maybe_empty: Vec<Row>,
     len: usize,
@@ -24,41 +27,14 @@ pub(in crate::streams) struct Store<K, V> {
     pub(super) deleted: Vec<Place>,
     /// Present while a failed record's changes may have to be taken back.
     pub(super) undo: Option<Undo<V>>,
-}
-
-pub(super) struct Cells<K, V> {
-    pub key: K,
-    /// Sorted by slot.
-    cells: VecDeque<Cell<V>>,
-}
-
-pub(super) struct Cell<V> {
-    slot: Slot,
-    pub entry: Entry<V>,
-    pub is_changed: bool,
-    /// Whether the changelog has this slot, which then takes a tombstone to delete.
-    pub is_logged: bool,
+    /// The key that was last looked up, packed.
+    packed: Vec<u8>,
+    keys: PhantomData<fn(K) -> K>,
 }
 
 pub(super) struct Undo<V> {
     pub time: i64,
     pub entries: Vec<(Place, Option<Entry<V>>)>,
-}
-
-impl<K, V> Cells<K, V> {
-    #[inline]
-    fn search(&self, slot: Slot) -> Result<usize, usize> {
-        // Time mostly moves forward, so the last slot is the likely one.
-        match self.cells.back() {
-            Some(last) if last.slot == slot => Ok(self.cells.len() - 1),
-            Some(last) if last.slot < slot => Err(self.cells.len()),
-            _ => self.cells.binary_search_by_key(&slot, |cell| cell.slot),
-        }
-    }
-
-    pub(super) fn cell_mut(&mut self, slot: Slot) -> Option<&mut Cell<V>> {
-        self.cells.get_mut(self.search(slot).ok()?)
-    }
 }
 
 impl<K: Key, V: Data> Store<K, V> {
@@ -76,6 +52,8 @@ impl<K: Key, V: Data> Store<K, V> {
             changed: Vec::new(),
             deleted: Vec::new(),
             undo: None,
+            packed: Vec::new(),
+            keys: PhantomData,
         }
     }
 
@@ -87,39 +65,44 @@ impl<K: Key, V: Data> Store<K, V> {
     }
 
     #[inline]
-    pub fn find(&self, key: &K) -> Option<Row> {
-        let is_wanted = |&row: &usize| self.rows[row].key == *key;
-        let found = self.index.find(self.hasher.hash_one(key), is_wanted);
-        found.copied().map(Row)
+    pub fn find(&mut self, key: &K) -> Result<Option<Row>, BoxError> {
+        self.packed.clear();
+        pack(key, &mut self.packed)?;
+        Ok(self.find_packed(&self.packed))
     }
 
     /// The key's row, which is added if it is new.
     #[inline]
-    pub fn row(&mut self, key: &K) -> Row {
-        self.find(key).unwrap_or_else(|| self.add_row(key))
+    pub fn row(&mut self, key: &K) -> Result<Row, BoxError> {
+        Ok((self.find(key)?).unwrap_or_else(|| self.add_row(Cells::new(&self.packed))))
     }
 
-    fn add_row(&mut self, key: &K) -> Row {
-        let (key, cells) = (key.clone(), VecDeque::with_capacity(1));
+    #[inline]
+    pub(super) fn find_packed(&self, key: &[u8]) -> Option<Row> {
+        let is_wanted = |&row: &usize| *self.rows[row].key == *key;
+        let found = self.index.find(self.hasher.hash_one(key), is_wanted);
+        found.copied().map(Row)
+    }
+
+    pub(super) fn add_row(&mut self, cells: Cells<V>) -> Row {
         let row = self.vacant.pop().unwrap_or(Row(self.rows.len()));
         match self.rows.get_mut(row.0) {
-            Some(vacant) => *vacant = Cells { key, cells },
-            None => self.rows.push(Cells { key, cells }),
+            Some(vacant) => *vacant = cells,
+            None => self.rows.push(cells),
         }
-        let hash = |&row: &usize| self.hasher.hash_one(&self.rows[row].key);
+        let hash = |&row: &usize| self.hasher.hash_one(&*self.rows[row].key);
         self.index.insert_unique(hash(&row.0), row.0, hash);
         self.maybe_empty.push(row);
         row
     }
 
-    pub fn key(&self, row: Row) -> &K {
-        &self.rows[row.0].key
+    pub fn key(&self, row: Row) -> Result<K, BoxError> {
+        unpack(&self.rows[row.0].key)
     }
 
     #[inline]
     pub fn get(&self, (row, slot): Place) -> Option<&Entry<V>> {
-        let row = &self.rows[row.0];
-        Some(&row.cells[row.search(slot).ok()?].entry)
+        Some(&self.rows[row.0].get(slot)?.entry)
     }
 
     /// The row's entries whose slots start from `first` to `last`, in order.
@@ -129,22 +112,19 @@ impl<K: Key, V: Data> Store<K, V> {
         first: i64,
         last: i64,
     ) -> impl DoubleEndedIterator<Item = (Slot, &Entry<V>)> {
-        let cells = &self.rows[row.0].cells;
-        let start = cells.partition_point(|cell| cell.slot.0 < first);
-        let end = cells.partition_point(|cell| cell.slot.0 <= last);
-        (cells.range(start..end.max(start))).map(|cell| (cell.slot, &cell.entry))
+        (self.rows[row.0].range(first, last)).map(|cell| (cell.slot, &cell.entry))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (Place, &Entry<V>)> {
-        self.rows.iter().enumerate().flat_map(|(index, row)| {
-            (row.cells.iter()).map(move |cell| ((Row(index), cell.slot), &cell.entry))
+        (0..self.rows.len()).map(Row).flat_map(|row| {
+            (self.range(row, i64::MIN, i64::MAX)).map(move |(slot, entry)| ((row, slot), entry))
         })
     }
 
     /// The entry, if there is one, to change anything but its deadline.
     #[inline]
     pub fn edit(&mut self, place: Place) -> Option<&mut Entry<V>> {
-        let cell = self.rows[place.0.0].cell_mut(place.1)?;
+        let cell = self.rows[place.0.0].get_mut(place.1)?;
         if let Some(undo) = &mut self.undo {
             undo.entries.push((place, Some(cell.entry.clone())));
         }
@@ -158,17 +138,17 @@ impl<K: Key, V: Data> Store<K, V> {
         if self.get(place).map(|old| old.deadline) != Some(entry.deadline) {
             self.agenda.add(entry.deadline, place);
         }
-        let row = &mut self.rows[place.0.0];
-        let Err(position) = row.search(place.1) else {
-            return self.edit(place).map_or((), |old| *old = entry);
-        };
+        if let Some(old) = self.edit(place) {
+            *old = entry;
+            return;
+        }
         let cell = Cell {
             slot: place.1,
             entry,
             is_changed: true,
             is_logged: false,
         };
-        row.cells.insert(position, cell);
+        self.rows[place.0.0].insert(cell);
         self.len += 1;
         self.changed.push(place);
         if let Some(undo) = &mut self.undo {
@@ -186,9 +166,9 @@ impl<K: Key, V: Data> Store<K, V> {
 
     pub fn remove(&mut self, place: Place) -> Option<Entry<V>> {
         let row = &mut self.rows[place.0.0];
-        let cell = row.cells.remove(row.search(place.1).ok()?)?;
+        let cell = row.remove(place.1)?;
         self.len -= 1;
-        if row.cells.is_empty() {
+        if row.is_empty() {
             self.maybe_empty.push(place.0);
         }
         if cell.is_logged {
@@ -203,13 +183,13 @@ impl<K: Key, V: Data> Store<K, V> {
     /// Frees what deleted entries have left behind. Earlier [`Row`]s mean nothing afterwards.
     pub(super) fn sweep(&mut self) {
         for row in self.maybe_empty.drain(..) {
-            let Cells { key, cells } = &mut self.rows[row.0];
+            let cells = &mut self.rows[row.0];
             if cells.is_empty()
-                && let Ok(found) =
-                    (self.index).find_entry(self.hasher.hash_one(&*key), |&other| other == row.0)
+                && let Ok(found) = (self.index)
+                    .find_entry(self.hasher.hash_one(&*cells.key), |&other| other == row.0)
             {
                 found.remove();
-                *cells = VecDeque::new();
+                *cells = Cells::new(&[]);
                 self.vacant.push(row);
             }
         }

@@ -89,7 +89,7 @@ fn a_new_key_and_a_merge_bring_each_keys_records_together() {
     run(&topology, &broker);
     for name in ["rekeyed", "merged"] {
         let mut view = topology.view::<String, u64>(&broker, name).unwrap();
-        assert_eq!(Vec::from_iter(view.all().unwrap()), [(&"same".into(), &30)]);
+        assert_eq!(view.all().unwrap(), [("same".into(), 30)]);
     }
 }
 

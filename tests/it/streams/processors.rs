@@ -77,7 +77,7 @@ fn event_time_timers_fire_in_order_unless_cancelled() {
         ["b=b is silent@110", "a=a is silent@150"]
     );
     let mut state = topology.view::<String, i64>(&broker, "silence").unwrap();
-    assert_eq!(Vec::from_iter(state.all().unwrap()), [(&"c".into(), &250)]);
+    assert_eq!(state.all().unwrap(), [("c".into(), 250)]);
 }
 
 #[test]

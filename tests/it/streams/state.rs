@@ -147,7 +147,7 @@ fn a_window_view_shows_the_open_windows() {
         view.get(&"k".into()).unwrap(),
         [(window(10), 2), (window(20), 1)]
     );
-    assert_eq!(view.all().unwrap().count(), 2);
+    assert_eq!(view.all().unwrap().len(), 2);
 }
 
 #[test]

@@ -310,7 +310,8 @@ fn a_join_of_tables_ends_with_the_latest_of_both() {
         let found = view
             .all()
             .unwrap()
-            .map(|(_, value)| value.clone())
+            .into_iter()
+            .map(|(_, value)| value)
             .collect();
 
         let greatest = |topic, key| {
