@@ -72,7 +72,6 @@ fn closed_windows_and_old_join_records_leave_the_changelogs() {
         let kept = broker.messages(changelog).len();
         assert!((2..=4).contains(&kept), "{changelog} keeps {kept} records");
     }
-    broker.clean().unwrap();
 }
 
 #[test]
