@@ -171,7 +171,7 @@ fn without_a_checkpoint_settings_that_may_be_out_of_date_delete_nothing() {
     // As if it had been a free file ever since.
     machine
         .disk()
-        .write(in_store("journal/000099.journal"), oldest);
+        .write(in_store("journal/000000.journal"), oldest);
     lose_checkpoints(&machine);
     assert_eq!(machine.repair().unwrap().rebuilt_topics, ["log"]);
     machine.advance(std::time::Duration::from_secs(60));
