@@ -129,6 +129,14 @@ impl<'a> Record<'a> {
         self.key.as_deref()
     }
 
+    /// The bytes in its key, value and headers, for keeping a batch to a size.
+    #[inline]
+    pub fn size_bytes(&self) -> usize {
+        let length = |bytes: &Option<Cow<'_, [u8]>>| bytes.as_deref().map_or(0, <[u8]>::len);
+        let headers = (self.headers.iter()).map(|(name, value)| name.len() + length(value));
+        length(&self.key) + length(&self.value) + headers.sum::<usize>()
+    }
+
     /// The value, unless it is a tombstone.
     pub fn value_bytes(&self) -> Option<&[u8]> {
         self.value.as_deref()
