@@ -13,7 +13,7 @@ use super::folder::segment_name;
 use super::{Codec, Progress};
 use crate::error::At;
 use crate::user_files::sync_folder;
-use crate::{Broker, Error, PartitionDescription, Result};
+use crate::{Broker, Error, Messages, PartitionDescription, Result, TopicPartition};
 
 /// Kafka's default.
 const SEGMENT_BYTES: u64 = 1 << 30;
@@ -140,8 +140,9 @@ fn write_partition(
         builder.finish(codec, &mut bytes).at(folder)?;
         segment.append(folder, builder.offsets.clone(), &bytes)
     };
+    let mut view = broker.clone();
     while next < end {
-        let messages = broker.read(&description.partition, next, READ_RECORDS)?;
+        let messages = read_what_is_left(&mut view, &description.partition, next)?;
         let mut records = 0;
         for message in messages.iter().take_while(|message| message.offset() < end) {
             if !builder.has_room_for(message) {
@@ -166,6 +167,18 @@ fn write_partition(
         segment.roll(folder, end)?;
     }
     segment.sync()
+}
+
+/// Retention and compaction may go on meanwhile.
+fn read_what_is_left(view: &mut Broker, partition: &TopicPartition, from: u64) -> Result<Messages> {
+    loop {
+        let from = from.max(view.offsets(partition)?.start);
+        match view.read(partition, from, READ_RECORDS) {
+            Err(Error::Outdated { .. }) if view.refresh()? => {}
+            Err(Error::OffsetOutOfRange { available, .. }) if from < available.start => {}
+            read => return read,
+        }
+    }
 }
 
 struct SegmentWriter {

@@ -94,3 +94,24 @@ fn an_export_overwrites_nothing() {
     assert!(matches!(outcome, Err(Error::Unusable { .. })));
     assert_eq!(fs::read_dir(out.path()).unwrap().count(), 1);
 }
+
+#[test]
+fn an_export_goes_on_past_what_the_application_deletes_meanwhile() {
+    let (dir, out) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let application = Broker::open(&dir).unwrap();
+    let config = TopicConfig::new(1).segment_bytes(1);
+    application.create_topic("t", config).unwrap();
+    for _ in 0..4 {
+        let record = Record::new("t", vec![0; 200_000]);
+        application.producer().send(record).unwrap();
+    }
+    application.close().unwrap();
+
+    let view = Broker::open_read_only(&dir).unwrap();
+    let (application, partition) = (Broker::open(&dir).unwrap(), TopicPartition::new("t", 0));
+    application.delete_records(&partition, 3).unwrap();
+    application.clean().unwrap();
+    application.close().unwrap();
+    let exported = kafka::export(&view, "t", out.path(), Codec::None, |_| {}).unwrap();
+    assert_eq!(exported.records, 1);
+}
