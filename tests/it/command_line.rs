@@ -216,6 +216,11 @@ fn a_properties_file_means_what_it_means_to_kafka() {
     assert_eq!(committed(dir.path()), 0);
     fs::write(&file, settings).unwrap();
     assert_eq!(run(dir.path(), &args), "");
+    assert_eq!(
+        committed(dir.path()),
+        2,
+        "or the group would never see what comes next"
+    );
     fs::write(&file, "grup.id=g").unwrap();
     assert_eq!(finish(start(dir.path(), &args)).0, 2);
 }

@@ -50,7 +50,18 @@ impl Session {
         let mut consumer = self.consumer(broker, |_| Ok(self.plan.start))?;
         let printed = self.print_to_end(&mut consumer);
         self.commit(&mut consumer)?;
-        if printed?.is_continue() && !self.args.exit_at_end {
+        if printed?.is_break() {
+            return Ok(());
+        }
+        // All is written out. This also takes in a start at the end, and a gap after the last record.
+        if self.plan.commits {
+            let mut ends = Vec::new();
+            for partition in consumer.assignment() {
+                ends.push((partition.clone(), consumer.position(&partition)?.into()));
+            }
+            consumer.commit_offsets(ends)?;
+        }
+        if !self.args.exit_at_end {
             note("At the end. Nothing else can write while a group reads; press Ctrl-C to stop.");
             while self.rest(Duration::MAX).is_continue() {}
         }
