@@ -6,7 +6,7 @@ use std::mem;
 use super::batch::{Batch, Placed};
 use super::folder::Folder;
 use super::segment::Spot;
-use crate::{Broker, Error, IntoIter, Result, TopicPartition, Transaction};
+use crate::{Broker, Error, IntoIter, RecordId, Result, TopicPartition, Transaction};
 
 /// How much goes into one transaction.
 const STEP_BYTES: usize = 4 << 20;
@@ -80,10 +80,11 @@ impl<'a> Loader<'a> {
         }
         let record = placed.entry.to_record(self.partition.topic());
         let record = record.partition(self.partition.partition());
+        let size_bytes = record.size_bytes() + size_of::<RecordId>();
         self.transaction.send(record.timestamp(placed.time))?;
         self.end = placed.offset + 1;
         self.pending += 1;
-        self.pending_bytes += placed.entry.size_bytes;
+        self.pending_bytes += size_bytes;
         Ok(())
     }
 

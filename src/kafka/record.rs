@@ -10,7 +10,6 @@ const CUT_SHORT: Flaw = Flaw::Borrowed("a record's lengths do not add up");
 
 /// A record as it stands in its batch.
 pub(super) struct Entry<'a> {
-    pub size_bytes: usize,
     pub offset_delta: i64,
     pub time_delta: i64,
     pub key: Option<&'a [u8]>,
@@ -24,7 +23,6 @@ impl<'a> Entry<'a> {
         let fields = &mut take_bytes(rest)?.ok_or(CUT_SHORT)?;
         let _unused_attributes = fields.split_off_first().ok_or(CUT_SHORT)?;
         let mut entry = Self {
-            size_bytes: fields.len(),
             time_delta: take_varint(fields)?,
             offset_delta: take_varint(fields)?,
             key: take_bytes(fields)?,

@@ -105,6 +105,21 @@ fn a_table_goes_on_with_its_header_once_a_bad_row_is_mended() {
 }
 
 #[test]
+fn a_poll_is_bounded_by_its_records_and_not_by_their_rows() {
+    let setup = Setup::new();
+    fs::write(&setup.path, "q".repeat(1 << 20) + &"\n1".repeat(9)).unwrap();
+    assert_eq!(
+        setup
+            .source(ReadFormat::csv(), false)
+            .wait()
+            .unwrap()
+            .records,
+        9
+    );
+    assert!(setup.broker.last_sequence("connect:in").unwrap() >= Some(3));
+}
+
+#[test]
 fn a_followed_file_is_read_through_half_lines_renaming_truncation_and_saving() {
     let setup = Setup::new();
     let mut running = setup.source(ReadFormat::lines(), true);
@@ -193,6 +208,8 @@ fn each_file_of_a_table_has_one_header() {
     fs::rename(&setup.path, setup.rotated(1)).unwrap();
     setup.send(r#"{"a":5}"#);
     assert_eq!(setup.sink(WriteFormat::csv()).unwrap(), "a\n5\n");
+    let other_columns = setup.sink(WriteFormat::csv_columns(["a", "b"]));
+    assert!(matches!(other_columns, Err(Error::Unusable { .. })));
     fs::write(&setup.path, "x,y\n").unwrap();
     assert!(matches!(
         setup.sink(WriteFormat::csv()),

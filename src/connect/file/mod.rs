@@ -1,6 +1,7 @@
 //! The built-in source and sink, for text files.
 
 mod mark;
+mod reading;
 mod rotation;
 mod sink;
 mod source;

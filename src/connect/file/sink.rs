@@ -71,8 +71,8 @@ impl FileSink {
         if file.seek(SeekFrom::End(0)).at(path)? == 0 {
             return Ok(None);
         }
-        if header.is_none() && self.format.has_header() {
-            let reason = "it holds rows that this connector did not write; choose a new file";
+        if !self.format.can_follow(header.as_ref()) {
+            let reason = "its rows are not known to have this sink's columns; choose a new file";
             return Err(Error::unusable(path, reason));
         }
         let mut last_byte = [0];

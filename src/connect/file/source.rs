@@ -1,19 +1,16 @@
-//! Reads a text file, and follows it as it grows and is rotated. Bytes count only if the file still
-//! holds what was read before them.
+//! The file source: which file to read, and the position that it has reached there.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::mark::{Mark, inode};
+use super::mark::Mark;
+use super::reading::{Reading, Turn};
 use super::rotation::{Generations, open_if_there};
 use crate::connect::{Bookmark, Decoder, Flow, Outbox, ReadFormat, Source};
 use crate::error::At;
 use crate::{BoxError, Error, Result};
-
-const STEP_BYTES: u64 = 1 << 20;
 
 /// Sends a file's rows to a topic, each exactly once.
 #[derive(Debug)]
@@ -26,7 +23,6 @@ pub struct FileSource {
     position: FileSourcePosition,
     /// Held back for one poll, so that the rows before it are committed.
     failure: Option<Error>,
-    chunk: Vec<u8>,
 }
 
 /// Which file a [`FileSource`] is in, and where.
@@ -34,14 +30,6 @@ pub struct FileSource {
 pub struct FileSourcePosition {
     mark: Option<Mark>,
     bookmark: Bookmark,
-}
-
-#[derive(Debug)]
-struct Reading {
-    file: File,
-    /// All that the decoder has been fed.
-    fed: Mark,
-    decoder: Decoder,
 }
 
 impl FileSource {
@@ -55,7 +43,6 @@ impl FileSource {
             reading: None,
             position: FileSourcePosition::default(),
             failure: None,
-            chunk: Vec::new(),
         }
     }
 
@@ -69,18 +56,16 @@ impl FileSource {
     }
 
     fn start(&mut self, file: File, bookmark: Bookmark) -> Result<()> {
-        let fed = Mark::of(&file, bookmark.bytes()).at(&self.path)?;
         let decoder = Decoder::resume(
             &self.path,
             &self.topic,
             self.format.clone(),
             bookmark.clone(),
         )?;
-        self.reading = Some(Reading { file, fed, decoder });
-        self.position = FileSourcePosition {
-            mark: Some(fed),
-            bookmark,
-        };
+        let reading = Reading::new(file, decoder).at(&self.path)?;
+        let mark = Some(reading.mark(bookmark.bytes()).at(&self.path)?);
+        self.reading = Some(reading);
+        self.position = FileSourcePosition { mark, bookmark };
         Ok(())
     }
 
@@ -133,86 +118,31 @@ impl FileSource {
         let Some(mut reading) = self.reading.take() else {
             return Ok(Flow::Idle);
         };
-        if !reading.read(&mut self.chunk).at(&self.path)? {
+        let path = &self.path;
+        let turn = reading.advance(self.follows.then_some(path)).at(path)?;
+        if let Turn::Lost = turn {
             return Ok(Flow::More);
         }
-        let (mut flow, mut successor) = (Flow::More, None);
-        if self.chunk.is_empty() && !self.follows {
-            flow = Flow::Ended;
-        } else if self.chunk.is_empty() {
-            match reading.fate(&self.path).at(&self.path)? {
-                Fate::Current => flow = Flow::Idle,
-                Fate::Rewritten => return Ok(Flow::More),
-                // The old file's writer may have added to it before moving on.
-                Fate::Succeeded(_) if !reading.read(&mut self.chunk).at(&self.path)? => {
-                    return Ok(Flow::More);
-                }
-                Fate::Succeeded(next) => successor = self.chunk.is_empty().then_some(next),
-            }
-        }
-        if flow == Flow::Ended || successor.is_some() {
-            reading.decoder.end();
-        }
-        self.failure = reading.decoder.decode(|record| outbox.send(record)).err();
-
+        let decoded = reading.decode(outbox);
         let bookmark = reading.decoder.bookmark();
         if bookmark != self.position.bookmark {
-            let mark = Some(Mark::of(&reading.file, bookmark.bytes()).at(&self.path)?);
-            if !reading.fed.fits(&reading.file).at(&self.path)? {
-                return Err(io::Error::other("it was cut short while being read")).at(&self.path);
-            }
+            let mark = Some(reading.mark(bookmark.bytes()).at(path)?);
             self.position = FileSourcePosition { mark, bookmark };
         }
-        match (successor, &self.failure) {
-            (_, Some(_)) => flow = Flow::More,
-            (Some(next), None) => self.start(next, Bookmark::default())?,
-            (None, None) => self.reading = Some(reading),
-        }
-        Ok(flow)
-    }
-}
-
-/// What has become of a file that has been read to its end.
-enum Fate {
-    /// More may yet be written to it.
-    Current,
-    /// Another file with the same start has taken its name, as when an editor saves.
-    Rewritten,
-    /// It was rotated, and writing has gone on in this one.
-    Succeeded(File),
-}
-
-impl Reading {
-    /// Feeds the decoder the next chunk. False if the file no longer holds what came before it.
-    fn read(&mut self, chunk: &mut Vec<u8>) -> io::Result<bool> {
-        chunk.clear();
-        self.file.seek(SeekFrom::Start(self.fed.length))?;
-        (&self.file).take(STEP_BYTES).read_to_end(chunk)?;
-        let fed = Mark::of(&self.file, self.fed.length + chunk.len() as u64)?;
-        let is_intact = self.fed.fits(&self.file)?;
-        if is_intact {
-            self.fed = fed;
-            self.decoder.feed(chunk);
-        }
-        Ok(is_intact)
-    }
-
-    fn fate(&self, path: &Path) -> io::Result<Fate> {
-        let is_this = |file: &File| Ok::<_, io::Error>(inode(&file.metadata()?) == self.fed.inode);
-        if let Some(file) = open_if_there(path)?
-            && is_this(&file)?
-            && file.metadata()?.len() == self.file.metadata()?.len()
-            && self.fed.fits(&file)?
-        {
-            return Ok(Fate::Current);
-        }
-        let all = Generations::of(path)?;
-        let next = match all.find(&self.fed)? {
-            Some((_, file)) if !is_this(&file)? => return Ok(Fate::Rewritten),
-            Some((index, _)) => index + 1,
-            None => all.after(&self.fed),
+        let flow = match (decoded, turn) {
+            (Err(error), _) => {
+                self.failure = Some(error);
+                Flow::More
+            }
+            (Ok(false), Turn::Succeeded(next)) => {
+                return self.start(next, Bookmark::default()).map(|()| Flow::More);
+            }
+            (Ok(false), Turn::Quiet) => Flow::Idle,
+            (Ok(false), Turn::Ended) => Flow::Ended,
+            (Ok(_), _) => Flow::More,
         };
-        Ok(all.first_from(next)?.map_or(Fate::Current, Fate::Succeeded))
+        self.reading = Some(reading);
+        Ok(flow)
     }
 }
 

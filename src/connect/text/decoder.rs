@@ -116,8 +116,21 @@ impl Decoder {
     /// [`Malformed`](Error::Malformed) names the first row that cannot be read, or that `each`
     /// refuses as invalid or too large. Other errors of `each` pass through. After an error, go on
     /// only by resuming from the [`bookmark`](Self::bookmark).
-    pub fn decode(&mut self, mut each: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
+    pub fn decode(&mut self, each: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
+        self.decode_up_to(usize::MAX, each).map(drop)
+    }
+
+    /// Stops once it has given `budget_bytes` of records, and returns whether it did. With long
+    /// names in a CSV header, records are many times the size of their rows.
+    pub(in crate::connect) fn decode_up_to(
+        &mut self,
+        mut budget_bytes: usize,
+        mut each: impl FnMut(Record<'_>) -> Result<()>,
+    ) -> Result<bool> {
         loop {
+            if budget_bytes == 0 {
+                return Ok(true);
+            }
             let line = match self.lines.next() {
                 Ok(Some(line)) => line,
                 Ok(None) => break,
@@ -125,7 +138,10 @@ impl Decoder {
             };
             let (taken, is_first) = (line.taken, self.given.lines == 0);
             let outcome = match self.rows.record(line, &self.topic, is_first) {
-                Ok(Some(record)) => each(record),
+                Ok(Some(record)) => {
+                    budget_bytes = budget_bytes.saturating_sub(record.size_bytes());
+                    each(record)
+                }
                 Ok(None) => continue,
                 Err(flaw) => return Err(self.blame_row(flaw)),
             };
@@ -135,7 +151,7 @@ impl Decoder {
         if self.lines.is_ended {
             (self.rows.table.check_closed()).map_err(|flaw| self.blame_row(flaw))?;
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Where to [`resume`](Self::resume), to get the records that have not been given yet.

@@ -188,8 +188,12 @@ impl WriteFormat {
         self
     }
 
-    /// Whether the rows come after a header.
-    pub fn has_header(&self) -> bool {
-        matches!(self.0, Layout::Csv { .. })
+    /// Whether its rows can follow earlier ones, which are under this CSV header if any.
+    pub(in crate::connect) fn can_follow(&self, header: Option<&Vec<String>>) -> bool {
+        match &self.0 {
+            Layout::Csv { columns: None, .. } => header.is_some(),
+            Layout::Csv { columns, .. } => header == columns.as_ref(),
+            Layout::Lines { .. } | Layout::JsonLines => header.is_none(),
+        }
     }
 }

@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use logweir::kafka::{self, Codec, Progress};
 
 use crate::folder::Folder;
-use crate::terminal::{self, Cell, Listing, Output, count, note};
+use crate::terminal::{self, Cell, Listing, Output, count, note, note_stopped};
 
 #[derive(clap::Args)]
 pub struct ImportArgs {
@@ -45,13 +45,7 @@ pub fn import(args: ImportArgs, folder: &Folder, output: Output) -> Result<()> {
             show(&bar, progress, &mut stored);
         });
         drop(bar);
-        let note_stop = |_: &_| {
-            note(&format!(
-                "Stopped after storing {}.",
-                count(stored, "record")
-            ))
-        };
-        Ok(outcome.inspect_err(note_stop)?)
+        Ok(outcome.inspect_err(|_| note_stopped(stored))?)
     })?;
     let mut listing = Listing::new(&[
         "partition",

@@ -52,6 +52,14 @@ pub fn note(text: &str) {
     (io::stderr().write_all(escape_lines(text).as_bytes())).unwrap_or(());
 }
 
+/// Comes before the error that ended a load.
+pub fn note_stopped(records: u64) {
+    note(&format!(
+        "Stopped after storing {}.",
+        count(records, "record")
+    ));
+}
+
 fn escape_lines(text: &str) -> String {
     (text.lines().map(|line| escape(line.as_bytes()) + "\n")).collect()
 }

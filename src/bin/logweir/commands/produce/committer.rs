@@ -1,0 +1,73 @@
+//! Gathers records into transactions, keeps a few under way, and counts what is acknowledged.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use logweir::{Broker, Receipt, Record, RecordId, Result, Transaction};
+
+/// A commit takes all the records that are ready, up to this much.
+const COMMIT_BYTES: usize = 2 << 20;
+const COMMITS_UNDER_WAY: usize = 3;
+
+pub struct Committer<'a> {
+    broker: &'a Broker,
+    partition: Option<u32>,
+    transaction: Transaction,
+    size_bytes: usize,
+    under_way: VecDeque<Receipt<Vec<RecordId>>>,
+    pub stored: u64,
+}
+
+impl<'a> Committer<'a> {
+    pub fn new(broker: &'a Broker, partition: Option<u32>) -> Self {
+        Self {
+            broker,
+            partition,
+            transaction: broker.transaction(),
+            size_bytes: 0,
+            under_way: VecDeque::new(),
+            stored: 0,
+        }
+    }
+
+    #[inline]
+    pub fn send(&mut self, record: Record<'_>) -> Result<()> {
+        let size_bytes = record.size_bytes() + size_of::<RecordId>();
+        self.transaction.send(match self.partition {
+            Some(partition) => record.partition(partition),
+            None => record,
+        })?;
+        self.size_bytes += size_bytes;
+        if self.size_bytes >= COMMIT_BYTES {
+            self.commit()?;
+        }
+        Ok(())
+    }
+
+    /// Starts to store what has been sent.
+    pub fn commit(&mut self) -> Result<()> {
+        if mem::take(&mut self.size_bytes) > 0 {
+            let transaction = mem::replace(&mut self.transaction, self.broker.transaction());
+            self.under_way.push_back(transaction.commit_async()?);
+        }
+        self.wait_until_left(COMMITS_UNDER_WAY)
+    }
+
+    /// Waits for every commit that has been started.
+    pub fn settle(&mut self) -> Result<()> {
+        self.wait_until_left(0)
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.under_way.is_empty()
+    }
+
+    fn wait_until_left(&mut self, count: usize) -> Result<()> {
+        while self.under_way.len() > count
+            && let Some(receipt) = self.under_way.pop_front()
+        {
+            self.stored += receipt.wait()?.len() as u64;
+        }
+        Ok(())
+    }
+}
