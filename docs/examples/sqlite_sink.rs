@@ -62,7 +62,8 @@ fn main() -> Result<(), BoxError> {
     let folder = tempfile::tempdir()?;
     let broker = Broker::open(folder.path().join("data"))?;
     broker.ensure_topic("payments", TopicConfig::new(3))?;
-    let payment = |number| Record::new("payments", "5").key(["ada", "bob", "cy"][number % 3]);
+    let payment =
+        |number: usize| Record::new("payments", "5").key(["ada", "bob", "cy"][number % 3]);
     broker.producer().send_batch((0..3000).map(payment))?;
 
     let path = folder.path().join("balances.db");
