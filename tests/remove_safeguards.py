@@ -69,7 +69,7 @@ def end_of_call(text, opening):
 def add_switches(text, name, sites):
     """Returns the text with a switch at each site, and describes those in `sites`."""
     insertions, start = [], 0
-    for number, line in enumerate(text.split("#[cfg(test)]\nmod tests {")[0].splitlines(True), 1):
+    for number, line in enumerate(text.split("\nmod tests {")[0].splitlines(True), 1):
         code = line.split("//")[0]
         for call in SYNC.finditer(code):
             insertions.append((start + call.start(), f".switch({len(sites)}, |it| it"))

@@ -98,6 +98,17 @@ fn a_folder_that_recovery_makes_anew_outlives_a_power_cut() {
     broker.assert_values("log", [LARGE]);
 }
 
+#[test]
+fn a_record_whose_segment_cannot_be_synced_is_not_acknowledged() {
+    let broker = cramped_broker(Durability::Synced);
+    broker.disk().fail_after(Operation::Sync, 0);
+    let sent = broker.producer().send(Record::new("log", LARGE));
+    assert!(
+        matches!(sent, Err(Error::OutcomeUnknown { .. })),
+        "{sent:?}"
+    );
+}
+
 /// Once a file is closed, the system may forget that writing it out failed.
 #[test]
 fn a_segment_is_synced_before_its_file_is_closed() {
