@@ -162,6 +162,11 @@ impl Engine {
         self.topic_watchers.add(watcher);
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn is_ledger_locked(&self) -> bool {
+        self.ledger.is_locked()
+    }
+
     pub(crate) fn counters(&self) -> Counters {
         let ledger = self.ledger.lock();
         Counters {

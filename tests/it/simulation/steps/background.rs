@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
-use logweir::testing::{Machine, Operation};
-use logweir::{Error, Producer, Result};
+use logweir::testing::{Machine, holds_up_writers};
+use logweir::{Broker, Error, Result};
 
 use crate::simulation::model::{Entry, MAX_VALUE_BYTES, Place, Stamp};
 use crate::simulation::session::{Progress, Session, accepted};
@@ -82,7 +82,7 @@ impl Session<'_> {
             return work();
         }
         let intruder = Arc::new(Mutex::new(Intruder {
-            producer: self.broker.producer(),
+            broker: self.broker.clone(),
             machine: self.machine.clone(),
             names: self.client.names.clone(),
             places,
@@ -92,10 +92,10 @@ impl Session<'_> {
             sent: Vec::new(),
         }));
         let shared = Arc::clone(&intruder);
-        self.machine.disk().set_interlude(move |operation, path| {
+        self.machine.disk().set_interlude(move |_, path| {
             // The lock is taken when the call is the intruder's own.
             if let Ok(mut intruder) = shared.try_lock() {
-                intruder.intrude(operation, path);
+                intruder.intrude(path);
             }
         });
         let mut result = work();
@@ -109,7 +109,7 @@ impl Session<'_> {
 }
 
 struct Intruder {
-    producer: Producer,
+    broker: Broker,
     machine: Machine,
     names: Names,
     places: Vec<Place>,
@@ -123,17 +123,14 @@ impl Intruder {
     /// Each record gives the background more to do, so this must stop somewhere.
     const MAX_RECORDS: usize = 6;
 
-    fn intrude(&mut self, operation: Operation, path: &Path) {
-        let is_in = |folder| path.starts_with(Path::new(Machine::DIR).join(folder));
-        // The journal is written under the lock that any send needs.
-        let is_locked_out = operation != Operation::Sync && is_in("journal");
+    fn intrude(&mut self, path: &Path) {
         let has_stopped = self.sent.len() == Self::MAX_RECORDS
             || (self.sent.last()).is_some_and(|(_, outcome)| outcome.is_err());
-        if is_locked_out || has_stopped || self.rng.u8(..self.rarity) > 0 {
+        if holds_up_writers(&self.broker) || has_stopped || self.rng.u8(..self.rarity) > 0 {
             return;
         }
         // A large record goes straight to its segment, and would wait for whoever is working there.
-        let max_bytes = match is_in("partitions") || self.rng.u8(..4) > 0 {
+        let max_bytes = match path.starts_with("/data/partitions") || self.rng.u8(..4) > 0 {
             true => 200,
             false => MAX_VALUE_BYTES,
         };
@@ -141,7 +138,7 @@ impl Intruder {
         let entry = Entry::random(&mut self.rng, stamp, now, max_bytes);
         let place = self.places[self.rng.usize(..self.places.len())];
         let record = entry.record(&self.names.topics[place.0], place.1);
-        match self.producer.try_send(&record) {
+        match self.broker.producer().try_send(&record) {
             // `StorageFull` can be old news here, from the worker's last attempt to make room.
             Err(Error::Full { .. } | Error::StorageFull { .. }) => {}
             outcome => {
