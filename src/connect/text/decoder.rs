@@ -45,7 +45,7 @@ impl Bookmark {
 ///     assert_eq!(record.value_bytes(), Some(&br#"{"id":"007","name":"Bond"}"#[..]));
 ///     Ok(())
 /// })?;
-/// # logweir::Result::Ok(())
+/// # Ok::<(), logweir::Error>(())
 /// ```
 pub struct Decoder {
     path: PathBuf,
