@@ -10,6 +10,8 @@ use crate::limits::BATCH_BYTES;
 /// Java's Snappy library frames its blocks: this mark, then two version numbers.
 const XERIAL_HEADER: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
 const XERIAL_BLOCK_BYTES: usize = 32 << 10;
+/// At best, 3 bytes stand for 64.
+const SNAPPY_MAX_RATIO: usize = 22;
 
 /// How the batches in a Kafka segment are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -94,6 +96,10 @@ fn expand_snappy_block(block: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
     let start = out.len();
     let end = start.saturating_add(snap::raw::decompress_len(block)?);
     check_size(end)?;
+    // Or a few bytes could have hundreds of megabytes cleared for them.
+    if (end - start) / SNAPPY_MAX_RATIO > block.len() {
+        return Err(io::Error::other("a block claims more than it can hold"));
+    }
     out.resize(end, 0);
     snap::raw::Decoder::new().decompress(block, &mut out[start..])?;
     Ok(())

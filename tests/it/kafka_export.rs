@@ -33,6 +33,7 @@ fn awkward_topic() -> Broker {
             .header("h", [0xff])
             .null_header("h"),
         Record::new("t", &large),
+        Record::new("t", vec![0; 70_000]),
     ];
     let usual =
         (0..5000).map(|n| Record::new("t", format!("value {n}")).timestamp(random.i64(0..9999)));
@@ -58,7 +59,7 @@ fn an_export_imports_to_the_same_topic_in_every_codec() {
     for codec in Codec::ALL {
         let (out, there) = (TempDir::new().unwrap(), Broker::temporary().unwrap());
         let exported = kafka::export(&here, "t", out.path(), codec, |_| {}).unwrap();
-        assert_eq!(exported.records, 5007);
+        assert_eq!(exported.records, 5008);
         assert_eq!(fs::read_dir(out.path()).unwrap().count(), 3);
         // Kafka cannot index a segment that spans more than 31 bits of offsets.
         assert_eq!(fs::read_dir(&exported.folders[1]).unwrap().count(), 4);

@@ -192,6 +192,10 @@ fn a_bad_batch_is_named_and_the_records_before_it_are_stored() {
         .unwrap()
         .repeat(257);
     for (bad, cause) in [
+        (
+            raw_batch(2..4, SNAPPY, -1, 1, &[0xff, 0xff, 0xff, 0x7f]),
+            "claims more",
+        ),
         (changed(70, b'!'), "checksum"),
         (changed(16, 1), "format v1"),
         (changed(8, 0x7f), "bytes long"),
