@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
 COPY = TARGET / "safeguards"
 
-# Calls that wait for the disk. A segment writer's `flush` only writes.
+# Calls that wait for the disk. A segment writer's `flush` only writes, and `start_sync` is a hint.
 SYNC = re.compile(r"\.(sync(_dir|_file|_all|_data|_through)?|prove)\(|(?<!writer)\.flush\(")
 COMPARISON = re.compile(r" [=!]= ")
 CHECKSUM = re.compile(r"checksum|digest")
@@ -71,7 +71,7 @@ def add_switches(text, name, sites):
     insertions, start = [], 0
     for number, line in enumerate(text.split("\nmod tests {")[0].splitlines(True), 1):
         code = line.split("//")[0]
-        for call in SYNC.finditer(code):
+        for call in SYNC.finditer(code) if "start_sync" not in code else []:
             insertions.append((start + call.start(), f".switch({len(sites)}, |it| it"))
             insertions.append((end_of_call(text, start + call.end() - 1), ")"))
             sites.append(f"{name}:{number} {call[0]})")

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use logweir::testing::{Crash, Machine, Operation, TestBroker};
 use logweir::{Config, Durability, Error, Record, TopicConfig};
 
+use crate::support::files::active_segment;
 use crate::support::history::{History, cramped};
 use crate::support::log::*;
 
@@ -157,6 +158,65 @@ fn a_compaction_that_fails_part_way_reports_that_failure_and_no_damage() {
             "{cleaned:?}"
         );
         if broker.disk().counts().failures == 0 {
+            break;
+        }
+    }
+}
+
+#[test]
+fn sound_blocks_from_a_lost_history_do_not_pass_for_those_of_a_later_write() {
+    let original = cramped_broker(Durability::Buffered);
+    let [lost, mut later] = [1, 2].map(|byte| {
+        let copy = TestBroker::on(original.machine().fork(0), cramped(Durability::Buffered));
+        let copy = copy.unwrap();
+        let record = Record::new("log", LARGE.map(|_| byte));
+        copy.producer().send(record).unwrap();
+        copy.crash(Crash::Process);
+        copy
+    });
+    // The journal's frame has reached the disk, and the new bytes of the segment have not.
+    let log = active_segment(later.disk(), "log");
+    later.disk().write(&log, lost.disk().read(&log));
+    later.reopen().unwrap();
+    assert_eq!(offsets(&later), 0..0);
+}
+
+#[test]
+fn what_a_repair_sets_aside_outlives_a_power_cut() {
+    let broker = broker_with(TopicConfig::new(1));
+    fill(&broker, 0..3);
+    broker.close().unwrap();
+    let (disk, log) = (broker.disk(), active_segment(broker.disk(), "log"));
+    disk.flip_bit(&log, 200 * 8);
+    let damaged = disk.read(&log);
+    let folder = broker.machine().repair().unwrap().set_aside.unwrap();
+    broker.crash(Crash::PowerCutLosingAll);
+    let copy = folder.join(log.strip_prefix(Machine::DIR).unwrap());
+    assert_eq!(disk.read(copy), damaged);
+    assert!(disk.file_len(folder.join("report.txt")) > 0);
+}
+
+#[test]
+fn a_backup_that_the_power_cuts_short_does_not_open_as_an_empty_broker() {
+    let original = broker_with(TopicConfig::new(1));
+    fill(&original, 0..3);
+    original.close().unwrap();
+    original.disk().create_dir("/copy");
+    let has_begun =
+        |machine: &Machine| (machine.disk().folders()).contains(&"/copy/partitions".into());
+    for steps in 0.. {
+        let machine = original.machine().fork(0);
+        let view = machine.open_read_only().unwrap();
+        machine.crash_after(steps);
+        let is_whole = view.backup("/copy").is_ok();
+        if has_begun(&machine) {
+            machine.crash(Crash::PowerCutLosingAll);
+            match machine.open_at("/copy", Config::default()) {
+                Ok(copy) => assert_eq!(copy.topics().unwrap(), ["log"]),
+                Err(error) => assert!(!is_whole && matches!(error, Error::Damaged { .. })),
+            }
+        }
+        if is_whole {
             break;
         }
     }
