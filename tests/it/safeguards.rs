@@ -221,3 +221,21 @@ fn a_backup_that_the_power_cuts_short_does_not_open_as_an_empty_broker() {
         }
     }
 }
+
+#[test]
+fn a_power_cut_keeps_what_a_view_found_in_a_checkpoint_that_was_never_finished() {
+    for steps in 0.. {
+        let mut broker = cramped_broker(Durability::Buffered);
+        // More than half of the journal, which calls for a checkpoint.
+        (0..70).for_each(|number| fill(&broker, number..number + 1));
+        broker.crash_after(steps);
+        broker.machine().run_due();
+        if broker.machine().crashed_in().is_none() {
+            break;
+        }
+        let shown = offsets(&broker.machine().open_read_only().unwrap());
+        broker.crash(Crash::PowerCutLosingAll);
+        broker.reopen().unwrap();
+        assert_eq!(offsets(&broker), shown, "after {steps} steps");
+    }
+}
