@@ -72,11 +72,16 @@ fn a_write_that_fails_half_way_is_rolled_back_and_appends_go_on() {
 
 #[test]
 fn a_refused_write_stays_refused_though_the_disk_already_held_its_unwritten_half() {
-    let mut broker = TestBroker::new().with_topic("t", 1);
-    broker.disk().fail_after(Operation::Write, 0);
-    assert!(matches!(send(&broker, [0; 1000]), Err(Error::Io { .. })));
-    broker.restart();
-    assert_eq!(broker.messages("t").len(), 0);
+    for seed in 0..40 {
+        let mut broker = TestBroker::with_seed(seed).with_topic("t", 1);
+        broker.disk().fail_after(Operation::Write, 0);
+        assert!(matches!(send(&broker, [0; 1000]), Err(Error::Io { .. })));
+        match seed % 2 {
+            0 => broker.restart(),
+            _ => broker.crash_and_restart(),
+        }
+        assert_eq!(broker.messages("t").len(), 0);
+    }
 }
 
 #[test]

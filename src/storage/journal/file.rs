@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crate::env::{Access, File, WritableMapping};
 use crate::error::{At, Error, Result};
+use crate::format::frame;
 use crate::model::Durability;
 use crate::storage::layout::parse_journal_name;
 use crate::storage::volume::{Volume, if_present, names_in};
@@ -106,6 +107,18 @@ impl JournalFile {
             Some(mapping) => mapping.write_at(bytes, position),
             None => self.file()?.write_at(bytes, position),
         }
+    }
+
+    /// Makes sure that no frame starts at `position`, even after a power cut.
+    pub(crate) fn erase_frame(&self, volume: &Volume, position: u64) -> Result<()> {
+        // A handle of its own: a failure is reported once to each, and a leader may be syncing too.
+        let file = volume
+            .disk()
+            .open(&self.path, Access::Write)
+            .at(&self.path)?;
+        file.write_at(&[0; frame::HEADER_BYTES], position)
+            .at(&self.path)?;
+        volume.sync(&self.path, || file.sync())
     }
 
     /// The bytes from `position` to the end, or the first `at_most` of them.

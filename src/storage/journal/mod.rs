@@ -146,7 +146,7 @@ impl Journal {
             self.pending.truncate(before);
             self.end = start;
             // The part that was not written may equal what the file held, as zeros often do.
-            let erased = (self.current).write(&[0; frame::HEADER_BYTES], start.position);
+            let erased = self.current.erase_frame(&self.volume, start.position);
             return Err(match erased {
                 Ok(()) => Error::io(&self.current.path, error),
                 Err(_) => Error::OutcomeUnknown {
