@@ -107,4 +107,9 @@ pub(crate) trait Mapping: Send + Sync {
 /// A way to write to a file without a system call. [`File::sync`] covers these writes too.
 pub(crate) trait WritableMapping: Send {
     fn write_at(&mut self, bytes: &[u8], position: u64) -> io::Result<()>;
+
+    /// Makes the next sync cheaper. Promises nothing.
+    fn prepare_sync(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

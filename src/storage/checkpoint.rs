@@ -4,13 +4,19 @@
 
 use std::path::PathBuf;
 
+use super::catalog::Catalog;
 use super::chores::Chores;
 use super::engine::Engine;
 use super::layout::{Layout, draft_of};
 use super::volume::{Volume, if_present, read_whole};
+use crate::env::sync::Ordering;
 use crate::env::{Access, Disk};
 use crate::error::{At, Error, Result};
 use crate::format::checkpoint::{Checkpoint, Unreadable};
+
+/// How many tails, and how much in them, writers may be held up for.
+const LAST_TAILS: usize = 16;
+const LAST_TAIL_BYTES: u64 = 2 << 20;
 
 impl Engine {
     /// Returns once every record accepted so far is in a synced segment that recovery keeps.
@@ -29,7 +35,7 @@ impl Engine {
     }
 
     fn try_checkpoint(&self, chores: &mut Chores) -> Result<()> {
-        let replay_from = {
+        let mut replay_from = {
             let mut ledger = self.ledger.lock();
             if ledger.journal.accepted() <= ledger.checkpointed && !ledger.is_behind {
                 return Ok(());
@@ -40,8 +46,13 @@ impl Engine {
         };
         self.write_all_tails()?;
 
+        let mut caught_up_at = None;
         let (checkpoint, grown) = {
             let (ledger, catalog) = (self.ledger.lock(), self.catalog.read());
+            if self.is_buffered() && self.write_last_tails(&catalog)? {
+                replay_from = ledger.journal.end();
+                caught_up_at = Some(self.env().monotonic());
+            }
             let (topics, grown) = catalog.image();
             let checkpoint = Checkpoint {
                 store: self.volume.id,
@@ -54,21 +65,32 @@ impl Engine {
             (checkpoint, grown)
         };
         grown.iter().try_for_each(|stored| stored.segment.sync())?;
-        self.sync_through(checkpoint.taken_at)?;
+        if caught_up_at.is_none() {
+            self.sync_through(checkpoint.taken_at)?;
+        }
         // A failed attempt may leave one copy behind, which the next must outrank.
         chores.checkpoint_number = checkpoint.number;
         save(&self.volume, &checkpoint)?;
 
+        (grown.iter()).for_each(|stored| stored.segment.note_checkpointed(stored.meta.len));
         let surplus = {
             let mut ledger = self.ledger.lock();
+            ledger
+                .referenced
+                .retain(|segment| segment.recorded_bytes() > segment.checkpointed_bytes());
             ledger.checkpointed = replay_from.sequence;
             ledger.checkpoints += 1;
+            ledger.caught_up_at = caught_up_at.or(ledger.caught_up_at);
+            if caught_up_at.is_some() {
+                ledger.journal.supersede(replay_from.sequence);
+                self.synced
+                    .fetch_max(replay_from.sequence.0, Ordering::AcqRel);
+            }
             ledger.journal.recycle(replay_from.sequence)
         };
-        let indexed = grown.iter().map(|stored| {
-            stored.segment.note_checkpointed(stored.meta.len);
-            stored.segment.save_indexes(stored.meta.len)
-        });
+        let indexed = grown
+            .iter()
+            .map(|stored| stored.segment.save_indexes(stored.meta.len));
         let removed = surplus.into_iter().map(|file| file.remove(&self.volume));
         for error in indexed.chain(removed).filter_map(Result::err) {
             tracing::warn!(%error, "a checkpoint is complete, but left an index or a spare file untidy");
@@ -79,6 +101,24 @@ impl Engine {
             "checkpoint"
         );
         Ok(())
+    }
+
+    /// With writers held up: empties the tails that have filled again, if that is quick.
+    ///
+    /// The checkpoint then needs nothing from the journal. So under heavy `Buffered` writing the
+    /// journal is recycled without ever going to the disk, and each record goes there only once.
+    fn write_last_tails(&self, catalog: &Catalog) -> Result<bool> {
+        let tails = catalog
+            .partitions()
+            .filter(|partition| partition.has_tail());
+        let tails: Vec<_> = tails.take(LAST_TAILS + 1).collect();
+        if tails.len() > LAST_TAILS || self.tail_bytes() > LAST_TAIL_BYTES {
+            return Ok(false);
+        }
+        for partition in tails {
+            partition.spill([], 0)?.finish();
+        }
+        Ok(true)
     }
 }
 

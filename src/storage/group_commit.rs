@@ -79,6 +79,17 @@ impl Engine {
         });
     }
 
+    /// One round of the sync worker.
+    pub(super) fn sync_if_due(&self) -> Result<()> {
+        let caught_up_at = self.ledger.lock().caught_up_at;
+        match caught_up_at.map(|time| time.saturating_add(BUFFERED_SYNC_DELAY)) {
+            // A checkpoint has made the older writes durable, and the next may do so for the rest.
+            Some(due) if due > self.env().monotonic() => self.workers.sync.request_at(|| due),
+            _ => self.flush()?,
+        }
+        Ok(())
+    }
+
     pub(super) fn sync_through(&self, sequence: Sequence) -> Result<()> {
         while !self.is_synced(sequence) {
             let mut ledger = self.ledger.lock();
@@ -150,7 +161,7 @@ impl Engine {
                 tracing::warn!(%error, "cannot record a sync; the next one will");
             }
         }
-        self.synced.store(plan.through.0, Ordering::Release);
+        self.synced.fetch_max(plan.through.0, Ordering::AcqRel);
         Ok(())
     }
 

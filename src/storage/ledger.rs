@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Duration;
 
 use super::catalog::Dropped;
 use super::journal::Journal;
@@ -31,6 +32,8 @@ pub(super) struct Ledger {
     pub checkpointed: Sequence,
     /// Bytes that have gone straight to segments since the last checkpoint began.
     pub direct_bytes: u64,
+    /// The last moment, by the monotonic clock, up to which a checkpoint alone holds every write.
+    pub caught_up_at: Option<Duration>,
     pub syncs: u64,
     pub checkpoints: u64,
 }
@@ -56,6 +59,7 @@ impl Ledger {
             dropped: Dropped::default(),
             checkpointed,
             direct_bytes: 0,
+            caught_up_at: None,
             syncs: 0,
             checkpoints: 0,
         }

@@ -55,7 +55,7 @@ impl Engine {
     }
 
     pub(super) fn start_workers(self: &Arc<Self>) -> Result<()> {
-        self.start("sync", |engine| &engine.workers.sync, Self::flush)?;
+        self.start("sync", |engine| &engine.workers.sync, Self::sync_if_due)?;
         self.start(
             "read-ahead",
             |engine| &engine.volume.read_ahead.duty,

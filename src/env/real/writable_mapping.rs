@@ -1,8 +1,8 @@
 //! Writing the journal through a mapping, one stretch of it at a time.
 //!
 //! Left to itself the kernel takes a fault for each page, and a sync then interrupts the writer
-//! once more per page to protect it again. Opening and closing whole stretches avoids both, and
-//! turns a page that the disk cannot read into an error.
+//! once more per page to protect it again. Opening whole stretches, and closing them all before a
+//! sync, avoids both. It also turns a page that the disk cannot read into an error.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -44,12 +44,6 @@ impl Stretched {
         if wanted.end > self.map.len() {
             return Err(ErrorKind::WriteZero.into());
         }
-        let Range { start, end } = std::mem::take(&mut self.open);
-        // SAFETY: the mapping is shared, so its pages keep their contents in the page cache, and
-        // `&mut self` rules out any reference into it.
-        unsafe {
-            (self.map).unchecked_advise_range(UncheckedAdvice::DontNeed, start, end - start)
-        }?;
         let open = wanted.start
             ..wanted
                 .end
@@ -75,5 +69,12 @@ impl WritableMapping for Stretched {
         );
         self.map[wanted].copy_from_slice(bytes);
         Ok(())
+    }
+
+    fn prepare_sync(&mut self) -> io::Result<()> {
+        self.open = 0..0;
+        // SAFETY: the mapping is shared, so its pages keep their contents in the page cache, and
+        // `&mut self` rules out any reference into it.
+        unsafe { self.map.unchecked_advise(UncheckedAdvice::DontNeed) }
     }
 }

@@ -86,7 +86,10 @@ impl JournalFile {
         }))
     }
 
-    pub(crate) fn handle(&self) -> Option<Handle> {
+    pub(crate) fn prepare_sync(&mut self) -> Option<Handle> {
+        if let Some(Err(error)) = self.mapping.as_mut().map(|mapping| mapping.prepare_sync()) {
+            tracing::debug!(path = ?self.path, %error, "the next sync may be slow");
+        }
         let (path, file) = (Arc::clone(&self.path), self.file.clone()?);
         Some(Handle { path, file })
     }

@@ -40,8 +40,6 @@ pub(crate) struct Journal {
     current: JournalFile,
     full: VecDeque<(JournalFile, Sequence)>,
     free: Vec<JournalFile>,
-    /// Full files that the next sync must cover.
-    unsynced: Vec<Handle>,
     /// Where the next frame goes.
     end: Point,
     /// Frames that end at `end`, and are not yet written.
@@ -74,10 +72,8 @@ impl Journal {
                 .map(|(file, _)| file)
                 .chain([&chain.current])
         };
-        let unproven = chain.full.iter().filter(|(_, end)| *end > chain.proven);
         let mut journal = Self {
             volume: Arc::clone(volume),
-            unsynced: unproven.filter_map(|(file, _)| file.handle()).collect(),
             end: chain.end,
             pending: Vec::new(),
             needs_new_salt: true,
@@ -199,7 +195,6 @@ impl Journal {
             let next = self.free.remove(index);
             self.free_bytes -= next.len;
             let old = mem::replace(&mut self.current, next);
-            self.unsynced.extend(old.handle());
             self.full.push_back((old, to.sequence));
             self.push_mark(false)?;
         }
@@ -219,16 +214,15 @@ impl Journal {
     pub(crate) fn close(&mut self) {
         self.full.clear();
         self.free.clear();
-        self.unsynced.clear();
         self.current.close();
     }
 
     /// Call once nothing is pending.
     pub(crate) fn plan_sync(&mut self) -> SyncPlan {
-        let mut files = mem::take(&mut self.unsynced);
-        files.extend(self.current.handle());
+        let unsynced = self.full.iter_mut().filter(|(_, end)| *end > self.synced);
+        let files = unsynced.map(|(file, _)| file).chain([&mut self.current]);
         SyncPlan {
-            files,
+            files: files.filter_map(JournalFile::prepare_sync).collect(),
             through: self.end.sequence,
             accepted: self.accepted,
         }
@@ -236,9 +230,16 @@ impl Journal {
 
     /// Notes a sync's success. Returns whether it covered changes that no mark proves yet.
     pub(crate) fn finish_sync(&mut self, plan: &SyncPlan) -> bool {
-        self.last_sync_bytes = plan.through.0 - self.synced.0;
-        self.synced = plan.through;
+        self.last_sync_bytes = plan.through.0.saturating_sub(self.synced.0);
+        self.synced = self.synced.max(plan.through);
         self.proven < plan.accepted
+    }
+
+    /// Notes a checkpoint that needs none of the frames before `sequence`. They then count as
+    /// synced and proven, whether or not they ever reached the disk.
+    pub(crate) fn supersede(&mut self, sequence: Sequence) {
+        self.synced = self.synced.max(sequence);
+        self.proven = self.proven.max(sequence);
     }
 
     /// Records how far the journal is synced, so that damage below is never taken for a torn tail.

@@ -18,9 +18,13 @@ pub(crate) struct Spill<'a> {
 }
 
 impl Partition {
+    pub(crate) fn has_tail(&self) -> bool {
+        self.contents.lock().tail.first_offset().is_some()
+    }
+
     /// Writes the tail to the segments, without a sync.
     pub(crate) fn write_behind(&self) -> Result<()> {
-        if self.contents.lock().tail.first_offset().is_none() {
+        if !self.has_tail() {
             return Ok(());
         }
         let written = self.spill([], 0)?.finish();
