@@ -10,6 +10,7 @@ mod feed;
 mod holdings;
 mod in_flight;
 mod listener;
+mod pace;
 mod poll;
 mod position;
 mod rebalance;
@@ -37,6 +38,7 @@ use crate::model::TopicPartition;
 use crate::storage::Store;
 use holdings::Holdings;
 use in_flight::InFlight;
+use pace::Pace;
 use waking::Signal;
 
 /// Reads topics, alone or as a member of a group that shares their partitions.
@@ -71,8 +73,7 @@ pub struct Consumer {
     unannounced: Option<Vec<TopicPartition>>,
     /// A commit that it starts from, which must be acknowledged before it reads.
     awaited: Option<Sequence>,
-    /// Its last poll found several messages, so more are likely to follow at once.
-    is_busy: bool,
+    pace: Pace,
     next_auto_commit: Duration,
     /// When messages that are held back for `fetch_min_bytes` fall due.
     held_back_until: Option<Duration>,
@@ -110,7 +111,7 @@ impl Consumer {
             is_settled: false,
             unannounced: None,
             awaited: None,
-            is_busy: false,
+            pace: Pace::default(),
             next_auto_commit: now.saturating_add(config.auto_commit.unwrap_or_default()),
             held_back_until: None,
             in_flight: InFlight::default(),

@@ -1,7 +1,6 @@
 //! Polling. Blocking calls, futures and streams all repeat one attempt that never waits.
 
 use std::future::poll_fn;
-use std::mem;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -84,6 +83,12 @@ impl Consumer {
         // Set up only once it has to wait, which a busy consumer never does.
         let mut wait = None;
         let mut is_last = timeout.is_zero();
+        if !is_last
+            && !stop_at_end
+            && let Some(pause) = self.pace.pause()
+        {
+            sync::pause(pause.min(timeout));
+        }
         loop {
             let mut request = self.request();
             if is_last || stop_at_end {
@@ -91,7 +96,6 @@ impl Consumer {
             }
             let outcome = match self.attempt(request).inspect_err(|_| self.signal_work())? {
                 Attempt::Messages(messages) => {
-                    self.is_busy = messages.len() > 1;
                     self.signal_work();
                     return Ok(Some(messages));
                 }
@@ -101,10 +105,7 @@ impl Consumer {
                     let (waker, deadline) = wait.get_or_insert_with(|| {
                         (sync::thread_waker(), Instant::now().checked_add(timeout))
                     });
-                    // Waking a sleeper costs the producer a system call, worth many sends.
-                    if mem::take(&mut self.is_busy) {
-                        sync::linger();
-                    } else if self.start_waiting(waker) {
+                    if self.start_waiting(waker) {
                         sync::park(*deadline);
                     }
                     is_last = deadline.is_some_and(|deadline| deadline <= Instant::now());
@@ -167,7 +168,10 @@ impl Consumer {
             request.min_bytes = 0;
         }
         Ok(match self.holdings.fetch(&self.config, request)? {
-            Fetched::Messages(messages) => Attempt::Messages(messages),
+            Fetched::Messages(messages) => {
+                self.pace.note(now, messages.len(), request.max_records);
+                Attempt::Messages(messages)
+            }
             Fetched::TooLittle => {
                 self.held_back_until = Some(due);
                 Attempt::Waiting

@@ -14,7 +14,6 @@ use {parking_lot as locks, std::sync::atomic, std::thread};
 pub(crate) use atomic::{AtomicBool, AtomicU64, Ordering};
 pub(crate) use locks::{Mutex, MutexGuard, RwLock};
 pub(crate) use std::thread::JoinHandle;
-pub(crate) use thread::yield_now;
 
 /// A waker that ends this thread's [`park`]. With it, a blocking call waits as a future does.
 pub(crate) fn thread_waker() -> Waker {
@@ -71,11 +70,10 @@ pub(crate) fn spawn<T: Send + 'static>(
         .spawn(work)
 }
 
-/// Lets other threads run for about as long as being woken from [`park`] would take.
-pub(crate) fn linger() {
-    let until = Instant::now() + Duration::from_micros(20);
+/// Gives up the processor for a moment.
+pub(crate) fn pause(time: Duration) {
     // A model checker must be able to repeat a run, which the real clock would prevent.
-    while !cfg!(shuttle) && Instant::now() < until {
-        yield_now();
+    if !cfg!(shuttle) {
+        std::thread::sleep(time);
     }
 }
