@@ -29,7 +29,7 @@ impl Broker {
     /// assert_eq!(view.offsets(&log)?, 0..0);
     /// assert!(view.refresh()?);
     /// assert_eq!(view.offsets(&log)?, 0..1);
-    /// # logweir::Result::Ok(())
+    /// # Ok::<(), logweir::Error>(())
     /// ```
     ///
     /// # Errors

@@ -40,7 +40,7 @@ impl Broker {
     /// let messages = broker.read(&TopicPartition::new("log", 0), 1, 10)?;
     /// let values: Vec<_> = messages.iter().filter_map(|message| message.value()).collect();
     /// assert_eq!(values, [b"b", b"c"]);
-    /// # logweir::Result::Ok(())
+    /// # Ok::<(), logweir::Error>(())
     /// ```
     ///
     /// # Errors

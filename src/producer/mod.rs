@@ -31,7 +31,7 @@ use crate::storage::{Batch, Receipt, Store, Then};
 /// let first = producer.send(Record::new("orders", "two teas").key("alice"))?;
 /// let second = producer.send(Record::new("orders", "a scone").key("alice"))?;
 /// assert_eq!((second.partition, second.offset), (first.partition, first.offset + 1));
-/// # logweir::Result::Ok(())
+/// # Ok::<(), logweir::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Producer {

@@ -14,7 +14,7 @@ use crate::model::Record;
 ///     (record.key_bytes() == Some(b"urgent")).then_some(0)
 /// });
 /// assert_eq!(producer.send(Record::new("alerts", "disk").key("urgent"))?.partition, 0);
-/// # logweir::Result::Ok(())
+/// # Ok::<(), logweir::Error>(())
 /// ```
 pub trait Partitioner: Send + Sync + 'static {
     /// A number below `partitions`, or `None` to leave this record to the usual rule.
