@@ -17,9 +17,11 @@ const STEP_BYTES: u64 = 2 << 20;
 /// With more waiting than this, the worker is too far behind to help.
 const MAX_REQUESTS: usize = 16;
 
+type Request = (Weak<dyn Mapping>, Range<u64>);
+
 #[derive(Default)]
 pub(crate) struct ReadAhead {
-    requests: Mutex<VecDeque<(Weak<dyn Mapping>, Range<u64>)>>,
+    requests: Mutex<VecDeque<Request>>,
     pub(in crate::storage) duty: Duty,
 }
 
