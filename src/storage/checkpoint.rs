@@ -2,7 +2,7 @@
 //!
 //! Writers carry on meanwhile. The two copies are always replaced whole, by renaming.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::catalog::Catalog;
 use super::chores::Chores;
@@ -144,38 +144,51 @@ pub(super) fn save(volume: &Volume, checkpoint: &Checkpoint) -> Result<()> {
     volume.sync_dir(&layout.root)
 }
 
-/// How the other copy of a checkpoint compares with the one in use.
-#[derive(PartialEq)]
-pub(super) enum OtherCopy {
-    Same,
-    OlderOrMissing,
-    /// It may be newer, and a later attempt may be able to read it.
-    Unreadable(PathBuf),
+/// The newer readable copy, and the other's path if that is not the same. `None` if neither file
+/// exists.
+pub(super) fn load(
+    disk: &dyn Disk,
+    layout: &Layout,
+) -> Result<Option<(Checkpoint, Option<PathBuf>)>> {
+    let [a, b] = layout.checkpoints();
+    match (read_copy(disk, &a), read_copy(disk, &b)) {
+        (Err(newer @ Error::UnsupportedFormat { .. }), _)
+        | (_, Err(newer @ Error::UnsupportedFormat { .. })) => Err(newer),
+        (Ok(Some(first)), Ok(Some(second))) if first.number == second.number => {
+            Ok(Some((first, None)))
+        }
+        (Ok(Some(first)), Ok(Some(second))) if first.number < second.number => {
+            Ok(Some((second, Some(a))))
+        }
+        (Ok(Some(first)), _) => Ok(Some((first, Some(b)))),
+        (_, Ok(Some(second))) => Ok(Some((second, Some(a)))),
+        (_, Err(error)) | (Err(error), _) => Err(error),
+        (Ok(None), Ok(None)) => Ok(None),
+    }
 }
 
-/// The newer readable copy. `None` if neither file exists.
-pub(super) fn load(disk: &dyn Disk, layout: &Layout) -> Result<Option<(Checkpoint, OtherCopy)>> {
-    let (mut copies, mut failure) = (Vec::new(), None);
-    for path in layout.checkpoints() {
-        match read_whole(disk, &path).map(|bytes| bytes.map(|bytes| Checkpoint::decode(&bytes))) {
-            Ok(None) => {}
-            Ok(Some(Ok(checkpoint))) => copies.push(checkpoint),
-            Ok(Some(Err(Unreadable::Version(found)))) => {
-                return Err(Error::UnsupportedFormat { found });
-            }
-            Ok(Some(Err(Unreadable::Damaged))) => {
-                let reason = "no copy of the checkpoint is readable";
-                failure = Some((Error::damaged(&path, reason), path));
-            }
-            Err(error) => failure = Some((error, path)),
+fn read_copy(disk: &dyn Disk, path: &Path) -> Result<Option<Checkpoint>> {
+    let decoded = read_whole(disk, path)?.map(|bytes| Checkpoint::decode(&bytes));
+    decoded.transpose().map_err(|unreadable| match unreadable {
+        Unreadable::Version(found) => Error::UnsupportedFormat { found },
+        Unreadable::Damaged => Error::damaged(path, "no copy of the checkpoint is readable"),
+    })
+}
+
+/// Makes the odd copy the same as the one in use or, on a full disk, removes it. Returns whether
+/// there are two.
+///
+/// No later open may fall back on it: an older copy may need frames that never reached the disk,
+/// and a newer one may count on segment bytes that recovery is about to cut off.
+pub(super) fn replace_odd_copy(
+    volume: &Volume,
+    checkpoint: &Checkpoint,
+    odd: &Path,
+) -> Result<bool> {
+    match save(volume, checkpoint) {
+        Err(Error::StorageFull { .. }) => {
+            if_present(volume.disk().remove_file(odd), odd).map(|_| false)
         }
+        saved => saved.map(|()| true),
     }
-    let other = match (copies.as_slice(), failure) {
-        ([], Some((error, _))) => return Err(error),
-        (_, Some((_, path))) => OtherCopy::Unreadable(path),
-        ([a, b], None) if a.number == b.number => OtherCopy::Same,
-        _ => OtherCopy::OlderOrMissing,
-    };
-    let newest = copies.into_iter().max_by_key(|copy| copy.number);
-    Ok(newest.map(|checkpoint| (checkpoint, other)))
 }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::Catalog;
-use super::checkpoint::{self, OtherCopy};
+use super::checkpoint;
 use super::engine::Engine;
 use super::journal::Journal;
 use super::layout::Layout;
@@ -75,11 +75,11 @@ pub(super) fn open(
         .as_ref()
         .map_or_else(|| founding::new_id(&*env), |(found, _)| found.store);
     let volume = Volume::new(env, layout, config, id, Access::Write);
-    let (checkpoint, other_copy) = match found {
+    let (checkpoint, odd_copy) = match found {
         Some(found) => found,
-        None => (founding::found(&volume)?, OtherCopy::Same),
+        None => (founding::found(&volume)?, None),
     };
-    let engine = recover(volume, &checkpoint, other_copy)?;
+    let engine = recover(volume, &checkpoint, odd_copy)?;
     Ok((engine, lock))
 }
 
@@ -103,15 +103,14 @@ fn read(volume: &Arc<Volume>, checkpoint: &Checkpoint) -> Result<(Scan, Replayed
 fn recover(
     volume: Arc<Volume>,
     checkpoint: &Checkpoint,
-    other_copy: OtherCopy,
+    odd_copy: Option<PathBuf>,
 ) -> Result<Arc<Engine>> {
     let (mut scan, replayed) = read(&volume, checkpoint)?;
 
-    let copies_agree = other_copy == OtherCopy::Same;
-    if let OtherCopy::Unreadable(path) = other_copy {
-        // Were a later open to read it, it might count on segment bytes that the sweep cuts off.
-        volume.disk().remove_file(&path).at(&path)?;
-    }
+    let has_two_copies = match &odd_copy {
+        Some(odd) => checkpoint::replace_odd_copy(&volume, checkpoint, odd)?,
+        None => true,
+    };
     // The last run may have died between renaming a file and syncing its folder.
     volume.sync_dir(&volume.layout.root)?;
     volume.sync_dir(&volume.layout.journal())?;
@@ -125,7 +124,7 @@ fn recover(
     let mut ledger = Ledger::new(journal, checkpoint.replay_from.sequence);
     ledger.referenced = replayed.unproven_segments;
     // The next record then waits for a checkpoint, which writes both copies.
-    ledger.is_behind = !copies_agree;
+    ledger.is_behind = !has_two_copies;
     let engine = Engine::new(volume, replayed.catalog, ledger, checkpoint.number);
 
     if !engine.is_buffered() {
@@ -138,7 +137,7 @@ fn recover(
     let mut recovery = sweep::sweep(&engine, may_delete)?;
     recovery.replayed_writes = replayed.frames;
     recovery.dropped_torn_write = is_torn;
-    recovery.restored_checkpoint_copy = !copies_agree;
+    recovery.restored_checkpoint_copy = odd_copy.is_some();
     if recovery != Recovery::default() {
         tracing::info!(?recovery, "recovered");
     }
