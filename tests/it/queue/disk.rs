@@ -193,7 +193,9 @@ fn a_read_only_broker_counts_and_lists_and_writes_nothing() {
     take(&queue).reject("no good").unwrap();
     let _running = take(&queue);
     queue.push_after(&3, HOUR).unwrap();
-    let steps = broker.disk().counts().steps;
+    // A view may sync what it shows.
+    let changes = || broker.disk().counts().steps - broker.disk().counts().syncs;
+    let before = changes();
 
     let view = broker.machine().open_read_only().unwrap();
     assert_eq!(view.queues().unwrap(), ["jobs"]);
@@ -205,5 +207,5 @@ fn a_read_only_broker_counts_and_lists_and_writes_nothing() {
     assert!(matches!(seen.take(NOW), Err(Error::ReadOnly)));
     assert!(matches!(seen.purge(|_| true), Err(Error::ReadOnly)));
     assert!(matches!(view.queue::<u32>("new"), Err(Error::ReadOnly)));
-    assert_eq!(broker.disk().counts().steps, steps);
+    assert_eq!(changes(), before);
 }
