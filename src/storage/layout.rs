@@ -36,6 +36,10 @@ impl Layout {
         self.journal().join(journal_name(number))
     }
 
+    pub(crate) fn witness(&self) -> PathBuf {
+        self.journal().join("synced")
+    }
+
     /// Where a journal file is filled before it gets its number.
     pub(crate) fn journal_draft(&self) -> PathBuf {
         self.journal().join("draft")

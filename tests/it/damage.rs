@@ -123,9 +123,6 @@ fn check_every_harm(original: &Machine, extension: Option<&str>) {
         for harm in Harm::all_for(original.disk().file_len(&file)) {
             let machine = original.fork(cases);
             harm.apply(machine.disk(), &file);
-            if takes_the_journals_end(original, &file, harm) {
-                continue;
-            }
             println!("{harm:?} in {file:?}");
             cases += 1;
             let damage = machine.verify().unwrap().damage;
@@ -147,17 +144,6 @@ fn check_every_harm(original: &Machine, extension: Option<&str>) {
     assert!(cases > 10);
     // Indexes are rebuilt, and the checkpoint has a second copy.
     assert_eq!(noticed > 0, matches!(extension, Some("log" | "journal")));
-}
-
-/// Zeros over the last writes, and over all proof of their sync, are just what a power cut leaves.
-fn takes_the_journals_end(original: &Machine, file: &Path, harm: Harm) -> bool {
-    let Harm::ZeroPage(at) = harm else {
-        return false;
-    };
-    let page = original.disk().read(file).split_off(at as usize);
-    let mut windows = page.windows(4).take(PAGE as usize);
-    // The specimen's last write makes a topic of this name.
-    is_journal(file) && windows.any(|bytes| bytes == b"last")
 }
 
 fn both() -> [Machine; 2] {

@@ -5,6 +5,7 @@
 
 mod file;
 mod room;
+mod witness;
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use file::{Handle, JournalFile};
 pub(crate) use room::{Growth, Urgency};
+pub(crate) use witness::Witness;
 
 use super::volume::Volume;
 use crate::error::{Error, Result};
@@ -49,6 +51,7 @@ pub(crate) struct Journal {
     accepted: Sequence,
     synced: Sequence,
     proven: Sequence,
+    witness: Witness,
     last_sync_bytes: u64,
     limit_bytes: u64,
     total_bytes: u64,
@@ -80,6 +83,7 @@ impl Journal {
             accepted: chain.accepted,
             synced: chain.proven,
             proven: chain.proven,
+            witness: Witness::default(),
             last_sync_bytes: 0,
             limit_bytes: volume.config.journal_bytes,
             total_bytes: in_use().map(|file| file.len).sum(),
@@ -215,6 +219,7 @@ impl Journal {
         self.full.clear();
         self.free.clear();
         self.current.close();
+        self.witness = Witness::default();
     }
 
     /// Call once nothing is pending.
@@ -248,6 +253,10 @@ impl Journal {
         if self.needs_new_salt || room > self.left_bytes() {
             self.link(room, 0)?;
         }
-        self.push_mark(write_now)
+        self.push_mark(write_now)?;
+        if let Err(error) = self.witness.write(&self.volume, self.end, self.synced) {
+            tracing::warn!(%error, "only the journal itself records the last sync");
+        }
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use crate::error::{At, Error, Result};
 use crate::format::frame::{self, Frame, MARK_BYTES, Point};
 use crate::format::{Sequence, StoreId};
-use crate::storage::journal::{Chain, JournalFile};
+use crate::storage::journal::{Chain, JournalFile, Witness};
 use crate::storage::volume::Volume;
 
 pub(super) struct Scan {
@@ -68,6 +68,8 @@ impl Scan {
     /// Reads on from `from`, knowing that the journal was synced up to `proven`. Fails if a frame
     /// that had been synced is bad, and so is damage and not a torn write.
     pub(super) fn read(volume: &Volume, from: Point, proven: Sequence) -> Result<Self> {
+        // First, so that a live writer has written all that it speaks of.
+        let proven = proven.max(Witness::read(volume)?);
         let mut others = JournalFile::open_all(volume)?;
         let mut scan = Self {
             store: volume.id,

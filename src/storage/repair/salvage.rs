@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use crate::error::Result;
 use crate::format::frame::{self, Frame, Point};
 use crate::format::{Sequence, StoreId};
-use crate::storage::journal::JournalFile;
+use crate::storage::journal::{JournalFile, Witness};
 use crate::storage::volume::Volume;
 
 pub(super) enum Salvaged<'a> {
@@ -52,7 +52,7 @@ pub(super) fn salvage(
         volume,
         entries,
         end,
-        proven,
+        proven: proven.max(Witness::read(volume)?),
         is_terminated: false,
         visit,
     };
@@ -84,7 +84,7 @@ pub(super) fn unused_sequence(
     volume: &Volume,
     files: &BTreeMap<u32, JournalFile>,
 ) -> Result<Sequence> {
-    let mut unused = 0;
+    let mut unused = Witness::read(volume)?.0;
     for file in files.values() {
         let entry = latest_entry(volume.id, file)?;
         unused = unused.max(entry.map_or(0, |entry| entry.sequence.0 + file.len));
