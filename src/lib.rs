@@ -1,4 +1,45 @@
-//! Kafka's model as a library: partitioned logs and consumer groups in a local folder.
+//! Kafka's model as a library: durable partitioned logs, consumer groups and work queues in a local
+//! folder, with no server and no networking.
+//!
+//! ```
+//! use std::time::Duration;
+//! use logweir::{Broker, Record, TopicConfig};
+//!
+//! let broker = Broker::temporary()?; // or `Broker::open("data")`
+//! broker.ensure_topic("orders", TopicConfig::new(3))?;
+//! broker.producer().send(Record::new("orders", "two teas").key("alice"))?;
+//!
+//! let mut consumer = broker.consumer("billing")?;
+//! consumer.subscribe(["orders"])?;
+//! let orders = consumer.poll(Duration::from_secs(1))?;
+//! assert!(orders.iter().map(|order| order.value()).eq([Some(&b"two teas"[..])]));
+//! consumer.commit()?;
+//! # Ok::<(), logweir::Error>(())
+//! ```
+//!
+//! A call that writes returns once the write is durable, and has an `_async` twin that returns a
+//! [`Receipt`]. A call that waits for input takes a timeout, and its `_async` twin is a cancel-safe
+//! future for any runtime.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | open a folder, and manage topics and groups | [`Broker`] |
+//! | write records | [`Producer`], or [`Topic`] for typed ones |
+//! | read them, alone or in a group | [`Consumer`], or [`Broker::read`] |
+//! | process each exactly once | [`Transaction`] |
+//! | hand jobs to workers, with retries and dead letters | [`Queue`] |
+//! | delete or compact old records | [`TopicConfig`] |
+//! | check, repair or copy a folder | [`Broker::verify`], [`Broker::repair`], [`Broker::backup`] |
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `testing` | The real broker on a simulated disk and a manual clock |
+//! | `streams` | Typed pipelines with windows, joins and state |
+//! | `connect` | Sources and sinks |
+//! | `kafka` | Import and export of Kafka's segment files |
+//! | `cli` | The `logweir` command |
+//! | `zstd` | Zstandard compression |
+//! | `metrics` | Counters and histograms through the `metrics` crate |
 
 // The library reports to its caller: it never panics or prints.
 #![cfg_attr(
@@ -88,6 +129,9 @@ pub use transaction::Transaction;
 /// The examples in the manual are tests too.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+
     #[doc = include_str!("../docs/async-and-typed.md")]
     mod async_and_typed {}
 

@@ -1,7 +1,7 @@
 //! Two threads take orders, and a group of three consumers bills them.
 //!
 //! ```sh
-//! cargo run --release --example orders [FOLDER] [ORDERS]
+//! cargo run --example orders [FOLDER] [ORDERS]
 //! ```
 //!
 //! Kill it and run it again: billing carries on from its last commit.
@@ -18,7 +18,7 @@ const CLERKS: usize = 3;
 fn main() -> Result<(), BoxError> {
     let mut args = env::args().skip(1);
     let dir = args.next().unwrap_or_else(|| "data/orders".into());
-    let orders: u64 = args.next().map_or(Ok(100_000), |count| count.parse())?;
+    let orders: u64 = args.next().map_or(Ok(50_000), |count| count.parse())?;
 
     let broker = Broker::open(&dir)?;
     broker.ensure_topic("orders", TopicConfig::new(6))?;
