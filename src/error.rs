@@ -175,6 +175,15 @@ pub enum Error {
         source: Arc<dyn std::error::Error + Send + Sync>,
     },
 
+    /// A stream application or a sink stopped, because its input was deleted ahead of it.
+    #[error(
+        "offsets {offsets:?} of {partition} were deleted before they were processed; move the group's offsets past them, or choose `skip_deleted`"
+    )]
+    Deleted {
+        partition: TopicPartition,
+        offsets: Range<u64>,
+    },
+
     /// A stream application stopped while it closed a window or ran a timer.
     #[error("a timer or closing window of {state:?}, partition {partition}, failed: {source}")]
     Timer {

@@ -21,6 +21,8 @@ pub struct Totals {
     pub skipped: u64,
     /// Records sent to the dead-letter topic.
     pub dead_letters: u64,
+    /// Offsets that were deleted unprocessed, and [passed over](crate::streams::Builder::skip_deleted).
+    pub deleted: u64,
 }
 
 impl AddAssign for Totals {
@@ -29,6 +31,7 @@ impl AddAssign for Totals {
         self.late += other.late;
         self.skipped += other.skipped;
         self.dead_letters += other.dead_letters;
+        self.deleted += other.deleted;
     }
 }
 

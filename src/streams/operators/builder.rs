@@ -42,6 +42,15 @@ impl Builder {
         self
     }
 
+    /// Goes on when input is deleted before it is processed, as by retention, and
+    /// [counts](crate::streams::Totals::deleted) it. By default that stops the application with
+    /// [`Deleted`](crate::Error::Deleted).
+    #[must_use]
+    pub fn skip_deleted(mut self, on: bool) -> Self {
+        self.plan.get_mut().skips_deleted = on;
+        self
+    }
+
     /// The topic's records, with their timestamps as event time. Tombstones are skipped.
     pub fn stream<K: 'static, V: 'static>(&self, topic: &Topic<K, V>) -> Stream<'_, K, V> {
         self.read_values(topic, |_, timestamp| timestamp)

@@ -32,6 +32,7 @@ pub(super) struct Plan {
     /// The topics that are written to.
     pub sinks: Vec<String>,
     pub dead_letters: Option<String>,
+    pub skips_deleted: bool,
     /// Pairs of sources that meet in a join.
     pub joined: Vec<(SourceId, SourceId)>,
     /// Filled by [`Plan::form_groups`].

@@ -57,6 +57,7 @@ impl Instance {
     /// # Errors
     ///
     /// [`Processing`](Error::Processing) and [`Timer`](Error::Timer) if the topology's code fails,
+    /// [`Deleted`](Error::Deleted) if input is gone before it is processed,
     /// [`InvalidTopology`](Error::InvalidTopology) if its topics do not fit, and the broker's.
     /// Nothing is lost: another step starts again from the last commit.
     pub fn step(&mut self, timeout: Duration) -> Result<bool> {
@@ -128,6 +129,10 @@ impl Instance {
             Ok(()) => self.budget = MAX_BUDGET.min(2 * self.budget),
             // The next poll brings the news.
             Err(Error::Fenced { .. }) => return Ok(true),
+            // Input was deleted under the pass, which the next one sorts out.
+            Err(Error::OffsetOutOfRange {
+                offset, available, ..
+            }) if offset < available.start => return Ok(true),
             Err(Error::TooLarge { .. }) if done > 1 => self.budget = done / 2,
             // All that came before the failure is done again, and this time committed.
             Err(

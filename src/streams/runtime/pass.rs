@@ -80,7 +80,7 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn commit(mut self, tasks: &mut [Task], consumer: &Consumer) -> Result<Totals> {
-        if self.done > 0 {
+        if tasks.iter().any(|task| task.is_touched) {
             for task in tasks.iter_mut().filter(|task| task.is_touched) {
                 task.save(self.plan, consumer, &mut self.transaction)?;
             }
@@ -90,7 +90,7 @@ impl<'a> Pass<'a> {
     }
 
     /// What there is to read now, of the repartition topics or of the others.
-    fn lanes(&self, tasks: &mut [Task], repartitions: bool) -> Result<Vec<Lane<'a>>> {
+    fn lanes(&mut self, tasks: &mut [Task], repartitions: bool) -> Result<Vec<Lane<'a>>> {
         let mut lanes = Vec::new();
         for (task_index, task) in tasks.iter_mut().enumerate() {
             for (index, input) in task.inputs.iter_mut().enumerate() {
@@ -100,9 +100,14 @@ impl<'a> Pass<'a> {
                 }
                 let offsets = self.broker.offsets(&input.partition)?;
                 if input.position < offsets.start {
-                    let (partition, lost) = (&input.partition, input.position..offsets.start);
-                    tracing::warn!(%partition, ?lost, "records were deleted before they were processed");
-                    input.position = offsets.start;
+                    if !self.plan.skips_deleted {
+                        return Err(Error::Deleted {
+                            partition: input.partition.clone(),
+                            offsets: input.position..offsets.start,
+                        });
+                    }
+                    self.totals.deleted += offsets.start - input.position;
+                    (input.position, task.is_touched) = (offsets.start, true);
                 }
                 if input.position < offsets.end {
                     lanes.push(Lane {

@@ -32,12 +32,12 @@ pub(super) struct Input {
 impl Task {
     /// Takes up the task where it was last committed.
     pub(super) fn open(plan: &Plan, broker: &Broker, group: usize, partition: u32) -> Result<Self> {
-        let (mut inputs, mut has_commit) = (Vec::new(), false);
+        let (mut inputs, mut commits) = (Vec::new(), 0);
         for &source in &plan.groups[group].sources {
             let partition = TopicPartition::new(&plan.sources[source].topic, partition);
             // This waits for a former owner's last commit, so the changelogs are complete after it.
             let commit = broker.committed(&plan.application, &partition)?;
-            has_commit |= commit.is_some();
+            commits += usize::from(commit.is_some());
             inputs.push(Input {
                 source,
                 position: commit.map_or(broker.offsets(&partition)?.start, |commit| commit.offset),
@@ -50,7 +50,7 @@ impl Task {
         let mut stores = Vec::from_iter(plan.stores.iter().map(|_| None));
         for &id in &plan.groups[group].stores {
             let changelog = TopicPartition::new(&plan.stores[id].changelog, partition);
-            if !has_commit && !broker.offsets(&changelog)?.is_empty() {
+            if commits == 0 && !broker.offsets(&changelog)?.is_empty() {
                 return Err(plan.invalid(format!(
                     "{changelog} holds state, but its input has no committed offset; reset the application"
                 )));
@@ -62,9 +62,10 @@ impl Task {
         Ok(Self {
             group,
             partition,
+            // Where it started is committed too, or what is deleted from there would go unnoticed.
+            is_touched: commits < inputs.len(),
             inputs,
             stores,
-            is_touched: false,
             is_blocked: false,
             wait: None,
         })

@@ -3,6 +3,7 @@
 mod boundaries;
 mod chaos;
 mod failures;
+mod inputs;
 mod instances;
 mod operators;
 mod ordering;
