@@ -124,7 +124,16 @@ impl Instance {
             self.tasks.retain(stays);
             self.is_stale = true;
         }
-        let (done, outcome) = self.pass(self.budget);
+        let (mut done, mut outcome) = self.pass(self.budget);
+        if let Err(Error::Processing { .. } | Error::Timer { .. } | Error::Corrupt { .. }) = outcome
+            && done > 0
+        {
+            // All that came before the failure is done again, and this time committed.
+            match self.pass(done) {
+                (_, Ok(()) | Err(Error::Fenced { .. })) => {}
+                earlier => (done, outcome) = earlier,
+            }
+        }
         match outcome {
             Ok(()) => self.budget = MAX_BUDGET.min(2 * self.budget),
             // The next poll brings the news.
@@ -133,16 +142,7 @@ impl Instance {
             Err(Error::OffsetOutOfRange {
                 offset, available, ..
             }) if offset < available.start => return Ok(true),
-            Err(Error::TooLarge { .. }) if done > 1 => self.budget = done / 2,
-            // All that came before the failure is done again, and this time committed.
-            Err(
-                error @ (Error::Processing { .. } | Error::Timer { .. } | Error::Corrupt { .. }),
-            ) if done > 0 => {
-                return match self.pass(done).1 {
-                    Ok(()) | Err(Error::Fenced { .. }) => Err(error),
-                    Err(earlier) => Err(earlier),
-                };
-            }
+            Err(Error::TooLarge { .. } | Error::Full { .. }) if done > 1 => self.budget = done / 2,
             Err(error) => return Err(error),
         }
         Ok(moved.is_some() || done > 0)

@@ -168,3 +168,42 @@ fn work_goes_on_exactly_once_when_a_full_output_topic_has_room_again() {
     instance.run_until_idle().unwrap();
     broker.assert_values("out", ["1"]);
 }
+
+#[test]
+fn a_backlog_goes_through_an_output_topic_that_has_room_for_only_part_of_it() {
+    let broker = broker(1);
+    let topology = topology(|builder| builder.stream(&text("l")).to(&text("out")));
+    let small = TopicConfig::new(1).max_bytes(20_000);
+    broker.alter_topic("out", small).unwrap();
+    let value = |number: usize| format!("{number:>1000}");
+    (0..50).for_each(|number| send(&broker, "l", "k", &value(number), 0));
+    let mut instance = topology.instance(&broker).unwrap();
+    assert!(matches!(instance.run_until_idle(), Err(Error::Full { .. })));
+    assert!(broker.messages("out").len() > 10);
+
+    broker.alter_topic("out", TopicConfig::new(1)).unwrap();
+    instance.run_until_idle().unwrap();
+    broker.assert_values("out", (0..50).map(value));
+}
+
+#[test]
+fn state_too_large_for_one_transaction_is_committed_in_several_even_before_a_bad_record() {
+    let broker = broker(1);
+    let topology = topology(|builder| {
+        let size = logweir::limits::BATCH_BYTES as usize / 8;
+        let grow = move |state: &mut String, _: &u64| *state = "x".repeat(size);
+        let input = builder.stream(&numbers("l"));
+        input.clone().to(&numbers("out"));
+        input.aggregate("large", String::new(), grow);
+    });
+    let values = ["1", "2", "3", "4", "5", "6", "7", "8"];
+    for value in values.iter().chain(&["bad"]) {
+        send(&broker, "l", value, value, 0);
+    }
+    let outcome = topology.instance(&broker).unwrap().run_until_idle();
+    assert!(
+        matches!(outcome, Err(Error::Processing { offset: 8, .. })),
+        "{outcome:?}"
+    );
+    broker.assert_values("out", values);
+}
