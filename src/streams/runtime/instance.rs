@@ -8,6 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::commits::{self, Watch};
 use super::pass::Pass;
 use super::prepare;
 use super::seat::Seat;
@@ -18,9 +19,6 @@ use crate::{Broker, Error, Result, TopicPartition, WakeupHandle};
 
 /// The most records and timers in one transaction.
 const MAX_BUDGET: usize = 1 << 16;
-
-/// A commit upstream sends a blocked task no signal, so it looks again after this long.
-const BLOCKED_WAIT: Duration = Duration::from_millis(5);
 
 /// Runs a share of an application on the thread that steps it. Dropping it hands its share to the
 /// application's other instances at once.
@@ -34,6 +32,8 @@ pub struct Instance {
     /// Whether it may hold partitions that it has no task for.
     is_stale: bool,
     budget: usize,
+    /// The count of commits when its last pass began.
+    commits_seen: u64,
     totals: Totals,
 }
 
@@ -47,6 +47,7 @@ impl Instance {
             tasks: Vec::new(),
             is_stale: true,
             budget: MAX_BUDGET,
+            commits_seen: 0,
             totals: Totals::default(),
         })
     }
@@ -158,6 +159,7 @@ impl Instance {
         // Taken out, so that they stay dropped after an error or a panic.
         let mut tasks = std::mem::take(&mut self.tasks);
         self.is_stale = true;
+        self.commits_seen = commits::count();
         let mut pass = Pass::new(&self.plan, &self.broker, budget);
         let (ran, done) = (pass.run(&mut tasks), pass.done);
         let committed = ran.and_then(|()| pass.commit(&mut tasks, &self.seat.consumer));
@@ -192,7 +194,7 @@ impl Instance {
         Ok(())
     }
 
-    /// Waits for a record, a timer on the clock, a rebalance or a wake-up.
+    /// Waits for a record, a timer on the clock, a commit upstream, a rebalance or a wake-up.
     pub(super) fn wait(&mut self, mut timeout: Duration) -> Result<()> {
         for task in &self.tasks {
             let stores = task.stores.iter().zip(&self.plan.stores);
@@ -201,10 +203,14 @@ impl Instance {
                 let millis = deadline.saturating_sub(self.broker.now()).max(0);
                 timeout = timeout.min(Duration::from_millis(millis.unsigned_abs()));
             }
-            if task.is_blocked {
-                timeout = timeout.min(BLOCKED_WAIT);
-            }
         }
+        let _watch = match self.tasks.iter().any(|task| task.is_blocked) {
+            true => match Watch::since(self.commits_seen, self.wakeup_handle()) {
+                None => return Ok(()),
+                watch => watch,
+            },
+            false => None,
+        };
         let ready = self.tasks.iter().filter(|task| !task.is_blocked);
         self.seat.wait(ready.flat_map(|task| &task.inputs), timeout)
     }

@@ -2,6 +2,7 @@
 //! which is one transaction.
 
 mod assignor;
+mod commits;
 mod feed;
 mod instance;
 mod layout;

@@ -1,5 +1,6 @@
 //! One pass over an instance's tasks: records and timers in, one transaction out.
 
+use super::commits;
 use super::feed::{Feed, Lane, Shelf};
 use super::pace::{OPEN, Pace};
 use super::task::Task;
@@ -85,6 +86,7 @@ impl<'a> Pass<'a> {
                 task.save(self.plan, consumer, &mut self.transaction)?;
             }
             self.transaction.commit()?;
+            commits::announce();
         }
         Ok(self.totals)
     }

@@ -130,3 +130,53 @@ fn a_failure_or_closing_the_broker_stops_every_thread() {
     broker.close().unwrap();
     assert!(matches!(running.wait(), Err(Error::Closed)));
 }
+
+#[test]
+fn an_idle_instance_sleeps_through_its_timeout() {
+    let broker = broker(2);
+    let topology = topology(|builder| {
+        let counts = builder.stream(&text("l")).repartition().count("n");
+        counts.to(&numbers("out"));
+    });
+    send(&broker, "l", "k", "", 0);
+    let mut instance = topology.instance(&broker).unwrap();
+    instance.run_until_idle().unwrap();
+    let started = std::time::Instant::now();
+    assert!(!instance.step(ms(50)).unwrap());
+    assert!(started.elapsed() >= ms(50));
+}
+
+#[test]
+fn a_task_that_waits_for_upstream_is_woken_by_a_commit_that_sends_it_nothing() {
+    let broker = broker(2);
+    let build = || {
+        topology(|builder| {
+            let none = builder.stream(&text("r")).filter(|_| false);
+            builder
+                .stream(&text("l"))
+                .left_join_table(&none.repartition().count("n"), |value, _| value)
+                .to(&text("out"));
+        })
+    };
+    let mut instances = [(); 2].map(|()| build().instance(&broker).unwrap());
+    Instance::run_all_until_idle(&mut instances).unwrap();
+    let [mut upstream, mut waiting] = instances;
+    for (instance, topic, time) in [(&upstream, "r", 0), (&waiting, "l", 1)] {
+        let mut held = instance.assignment().into_iter();
+        let number = held.find(|one| one.topic() == topic).unwrap().partition();
+        let record = Record::new(topic, "v").key("k").partition(number);
+        broker.producer().send(record.timestamp(time)).unwrap();
+    }
+    waiting.run_until_idle().unwrap();
+    assert!(broker.messages("out").is_empty());
+
+    let (done, is_done) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        while !waiting.step(Duration::MAX).unwrap() {}
+        done.send(()).unwrap();
+    });
+    assert!(is_done.recv_timeout(ms(50)).is_err());
+    upstream.run_until_idle().unwrap();
+    is_done.recv_timeout(Duration::from_secs(30)).unwrap();
+    broker.assert_values("out", ["v"]);
+}
