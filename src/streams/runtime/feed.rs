@@ -12,11 +12,16 @@ use std::slice;
 use crate::streams::plan::Source;
 use crate::{Broker, Iter, Message, Messages, Result, TopicPartition};
 
+/// About how much of a lane is read at a time.
+pub(super) const CHUNK_BYTES: usize = 256 << 10;
+
 /// What is to be read of one partition. Of records with equal times, an earlier lane's go first.
 pub(super) struct Lane<'a> {
     pub source: &'a Source,
     pub partition: TopicPartition,
     pub offsets: Range<u64>,
+    /// The size of the record before these, as a guess at theirs.
+    pub record_bytes: usize,
     pub task: usize,
     /// Its place among the task's inputs.
     pub input: usize,
@@ -25,7 +30,7 @@ pub(super) struct Lane<'a> {
 /// Keeps the messages that a [`Feed`] reads, for as long as it lends them out.
 pub(super) struct Shelf {
     places: Vec<OnceCell<Messages>>,
-    /// How many records are read at a time.
+    /// How many records are read at a time, at most.
     chunk: usize,
 }
 
@@ -105,7 +110,8 @@ impl<'a> Feed<'a> {
     #[inline]
     fn advance(&mut self, index: usize) -> Result<Option<i64>> {
         let (lane, cursor) = (&self.lanes[index], &mut self.cursors[index]);
-        let from = (cursor.head).map_or(lane.offsets.start, |head| head.offset() + 1);
+        let last = cursor.head;
+        let from = last.map_or(lane.offsets.start, |last| last.offset() + 1);
         cursor.head = cursor.rest.as_mut().and_then(Iterator::next);
         if cursor.head.is_none() && from < lane.offsets.end {
             let Some(place) = self.places.next() else {
@@ -113,7 +119,9 @@ impl<'a> Feed<'a> {
                 self.heads.clear();
                 return Ok(None);
             };
-            let messages = self.broker.read(&lane.partition, from, self.chunk)?;
+            let fitting = CHUNK_BYTES / last.map_or(lane.record_bytes, value_bytes).max(1);
+            let count = fitting.clamp(1, self.chunk);
+            let messages = self.broker.read(&lane.partition, from, count)?;
             cursor.head = cursor
                 .rest
                 .insert(place.get_or_init(|| messages).iter())
@@ -122,4 +130,9 @@ impl<'a> Feed<'a> {
         let head = cursor.head.filter(|head| head.offset() < lane.offsets.end);
         Ok(head.map(|head| lane.source.rank(head)))
     }
+}
+
+#[inline]
+pub(super) fn value_bytes(message: Message<'_>) -> usize {
+    message.value().map_or(0, <[u8]>::len)
 }

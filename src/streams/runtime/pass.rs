@@ -1,7 +1,7 @@
 //! One pass over an instance's tasks: records and timers in, one transaction out.
 
 use super::commits;
-use super::feed::{Feed, Lane, Shelf};
+use super::feed::{Feed, Lane, Shelf, value_bytes};
 use super::pace::{OPEN, Pace};
 use super::task::Task;
 use crate::streams::Totals;
@@ -116,6 +116,7 @@ impl<'a> Pass<'a> {
                         source,
                         partition: input.partition.clone(),
                         offsets: input.position..offsets.end,
+                        record_bytes: input.record_bytes,
                         task: task_index,
                         input: index,
                     });
@@ -154,7 +155,8 @@ impl<'a> Pass<'a> {
                 }
                 error => error,
             })?;
-        task.inputs[lane.input].position = message.offset() + 1;
+        let input = &mut task.inputs[lane.input];
+        (input.position, input.record_bytes) = (message.offset() + 1, value_bytes(message));
         self.totals.processed += 1;
         Ok(())
     }
@@ -219,7 +221,7 @@ impl<'a> Pass<'a> {
         };
         task.states().for_each(|state| state.roll_back());
         let cause = cause.to_string();
-        self.bytes += cause.len() + message.value().map_or(0, <[u8]>::len);
+        self.bytes += cause.len() + value_bytes(message);
         self.totals.dead_letters += 1;
         let letter = Record::forward(topic, message)
             .header("logweir.error", cause)

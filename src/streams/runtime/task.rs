@@ -1,5 +1,6 @@
 //! A task: one partition of each of a group's sources, and the state that they feed.
 
+use super::feed::CHUNK_BYTES;
 use super::pace::Wait;
 use crate::streams::plan::{Plan, SourceId};
 use crate::streams::state::State;
@@ -25,6 +26,8 @@ pub(super) struct Input {
     pub partition: TopicPartition,
     /// The next offset to process.
     pub position: u64,
+    /// The size of the last record that was processed.
+    pub record_bytes: usize,
     /// Whether it is yet to be seen that its keys are spelt as its group's leader spells them.
     pub has_unchecked_keys: bool,
 }
@@ -41,6 +44,7 @@ impl Task {
             inputs.push(Input {
                 source,
                 position: commit.map_or(broker.offsets(&partition)?.start, |commit| commit.offset),
+                record_bytes: CHUNK_BYTES,
                 has_unchecked_keys: !inputs.is_empty()
                     && !plan.sources[source].is_repartition()
                     && broker.partitions(partition.topic())?.len() > 1,

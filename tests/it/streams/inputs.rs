@@ -90,3 +90,16 @@ fn damaged_input_stops_the_application_with_all_before_it_committed() {
     run(&topology, &broker);
     broker.assert_values("out", (0..offsets.start).chain(offsets.end..300).map(value));
 }
+
+#[test]
+fn a_backlog_of_large_records_is_not_read_again_for_each_transaction() {
+    let mut broker = broker(1);
+    let value = "x".repeat(200_000);
+    (0..100).for_each(|_| send(&broker, "l", "k", &value, 0));
+    broker.disk().set_mappings(false, false);
+    broker.restart();
+    let before = broker.disk().counts().bytes_read;
+    assert_eq!(run(&copying(Builder::new("app")), &broker).processed, 100);
+    let read = broker.disk().counts().bytes_read - before;
+    assert!((20_000_000..60_000_000).contains(&read), "{read}");
+}
