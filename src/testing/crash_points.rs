@@ -58,7 +58,7 @@ impl TestBroker {
     ///
     /// # Panics
     /// If the processor fails when nothing has crashed, writes no output, or does not write the
-    /// same on every undisturbed run.
+    /// same on every undisturbed run; or if one of `outputs` is no topic by the end of that run.
     #[track_caller]
     pub fn check_crash_points<E: fmt::Display>(
         &self,
@@ -119,6 +119,9 @@ impl TestBroker {
         let before = broker.disk().counts().steps;
         must(processor(&broker), "run the processor");
         let steps = broker.disk().counts().steps - before;
+        for topic in outputs {
+            must(broker.partitions(topic), "find an output topic");
+        }
         (broker.output(outputs), steps)
     }
 

@@ -246,9 +246,14 @@ fn the_crash_point_check_tells_right_processors_from_wrong_ones() {
 #[test]
 fn the_crash_point_check_refuses_to_prove_nothing() {
     let broker = with_input();
-    let message = panic_message(|| {
-        let processor = |broker: &TestBroker| shout(broker, Order::Together);
-        drop(broker.check_crash_points(Guarantee::ExactlyOnce, &["typo"], processor));
-    });
-    assert!(message.contains("wrote nothing"), "{message}");
+    for (outputs, cause) in [
+        (&["in"][..], "wrote nothing"),
+        (&["out", "typo"], "no topic \"typo\""),
+    ] {
+        let message = panic_message(|| {
+            let processor = |broker: &TestBroker| shout(broker, Order::Together);
+            drop(broker.check_crash_points(Guarantee::ExactlyOnce, outputs, processor));
+        });
+        assert!(message.contains(cause), "{message}");
+    }
 }
