@@ -87,6 +87,7 @@ impl Session<'_> {
             names: self.client.names.clone(),
             places,
             rarity: self.rng.u8(1..8),
+            tries_left: 6,
             rng: self.rng.fork(),
             stamp: self.client.stamp,
             sent: Vec::new(),
@@ -114,21 +115,21 @@ struct Intruder {
     names: Names,
     places: Vec<Place>,
     rarity: u8,
+    /// Each try, even a refused one, gives the background more to do.
+    tries_left: u8,
     rng: Rng,
     stamp: Stamp,
     sent: Vec<((Place, Entry), Result<Progress>)>,
 }
 
 impl Intruder {
-    /// Each record gives the background more to do, so this must stop somewhere.
-    const MAX_RECORDS: usize = 6;
-
     fn intrude(&mut self, path: &Path) {
-        let has_stopped = self.sent.len() == Self::MAX_RECORDS
-            || (self.sent.last()).is_some_and(|(_, outcome)| outcome.is_err());
+        let has_stopped =
+            self.tries_left == 0 || (self.sent.last()).is_some_and(|(_, outcome)| outcome.is_err());
         if holds_up_writers(&self.broker) || has_stopped || self.rng.u8(..self.rarity) > 0 {
             return;
         }
+        self.tries_left -= 1;
         // A large record goes straight to its segment, and would wait for whoever is working there.
         let max_bytes = match path.starts_with("/data/partitions") || self.rng.u8(..4) > 0 {
             true => 200,
