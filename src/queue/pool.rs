@@ -122,9 +122,16 @@ impl<T: 'static> Queue<T> {
 
     fn take_unless(&self, is_stopping: &AtomicBool) -> Result<Option<Job<T>>> {
         let mut next = pin!(self.next_jobs(1, Caller::Thread));
-        let next_or_stop = poll_fn(|context| match is_stopping.load(Ordering::SeqCst) {
-            true => Poll::Ready(Ok(None)),
-            false => next.as_mut().poll(context).map_ok(|mut jobs| jobs.pop()),
+        let next_or_stop = poll_fn(|context| {
+            let is_stopping = || is_stopping.load(Ordering::SeqCst);
+            if is_stopping() {
+                return Poll::Ready(Ok(None));
+            }
+            match next.as_mut().poll(context) {
+                // A wait inside the poll, for the disk or in a codec, may have used up the unpark.
+                Poll::Pending if is_stopping() => Poll::Ready(Ok(None)),
+                polled => polled.map_ok(|mut jobs| jobs.pop()),
+            }
         });
         sync::block_on(next_or_stop, Duration::MAX).unwrap_or(Ok(None))
     }

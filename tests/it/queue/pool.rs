@@ -3,7 +3,7 @@
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 
-use logweir::{Error, Rejection};
+use logweir::{BoxError, Codec, Error, Rejection};
 
 use super::*;
 
@@ -97,4 +97,38 @@ fn a_pool_ends_with_its_broker_and_says_so() {
     queue.push_async(&0).unwrap().detach();
     has_started.recv_timeout(PATIENCE).unwrap().unwrap();
     assert!(matches!(pool.shutdown(), Err(Error::Closed)));
+}
+
+#[test]
+fn a_shutdown_reaches_a_worker_that_is_parked_inside_a_take() {
+    /// Refuses every job, once its thread has been unparked.
+    struct Parking(mpsc::Sender<()>);
+
+    impl Codec<u32> for Parking {
+        fn encode(&self, _: &u32, _: &mut Vec<u8>) -> Result<(), BoxError> {
+            Ok(())
+        }
+
+        fn decode(&self, _: &[u8]) -> Result<u32, BoxError> {
+            // Uses up any earlier wake-up.
+            thread::park_timeout(NOW);
+            self.0.send(())?;
+            thread::park_timeout(PATIENCE);
+            Err("unreadable".into())
+        }
+    }
+
+    let broker = Broker::temporary().unwrap();
+    let (decoding, is_decoding) = mpsc::channel();
+    let queue = broker.queue_with("jobs", Parking(decoding), QueueConfig::default());
+    let queue = queue.unwrap();
+    let pool = queue.work(1, |_| Ok(())).unwrap();
+    // Lets the worker fall asleep first: its very first look is always followed by another.
+    thread::sleep(SECOND / 20);
+    queue.push(&1).unwrap();
+    is_decoding.recv_timeout(PATIENCE).unwrap();
+
+    let (stopped, has_stopped) = mpsc::channel();
+    thread::spawn(move || stopped.send(pool.shutdown().is_ok()));
+    assert_eq!(has_stopped.recv_timeout(PATIENCE), Ok(true));
 }
