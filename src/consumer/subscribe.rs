@@ -145,6 +145,8 @@ impl Consumer {
             }
         }
         self.source = Source::Subscribed(subscription);
+        // Joining ends any wait, so the group's news would reach no `ready` channel.
+        self.signal_work();
         Ok(())
     }
 

@@ -168,6 +168,23 @@ fn the_receiver_is_ready_whenever_a_poll_has_work_and_quiet_otherwise() {
 }
 
 #[test]
+fn a_quiet_receiver_is_ready_after_subscribing() {
+    let broker = broker_with(1, 0);
+    let mut consumer = broker.consumer("g").unwrap();
+    consumer.assign([t(0)]).unwrap();
+    let ready = consumer.ready();
+    for () in ready.try_iter() {
+        assert_polls(&mut consumer, 0..0);
+    }
+    consumer.unsubscribe().unwrap();
+    consumer.subscribe(["t"]).unwrap();
+    send(&broker, &t(0), 1);
+
+    assert_eq!(ready.try_recv(), Ok(()));
+    assert_polls(&mut consumer, 0..1);
+}
+
+#[test]
 fn a_consumer_can_be_shared_and_sent() {
     fn assert_handle<T: Send + Sync + std::fmt::Debug + 'static>() {}
     assert_handle::<Consumer>();
