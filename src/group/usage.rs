@@ -10,6 +10,10 @@ impl Usage for Registry {
     fn finished(&self, partition: &Partition) -> Result<Option<Finished>> {
         let engine = self.engine.upgrade().ok_or(Error::Closed)?;
         let (id, topic) = (partition.id(), partition.name().topic());
+        // A pattern may match the name of a queue's dead letters, but never brings its group there.
+        if (engine.topic_by_id(id.topic)).is_some_and(|topic| topic.is_internal()) {
+            return Ok(None);
+        }
         let state = &mut *self.state.lock();
         let rows = state.offsets.rows(&engine, self.topic_changes())?;
         let stored = rows

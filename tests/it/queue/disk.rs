@@ -71,6 +71,22 @@ fn purged_letters_and_the_record_of_finished_jobs_free_their_space() {
 }
 
 #[test]
+fn a_group_that_reads_every_topic_does_not_keep_purged_letters() {
+    let broker = TestBroker::new();
+    let mut audit = broker.consumer("audit").unwrap();
+    audit.subscribe_pattern(".*").unwrap();
+    let queue = jobs(&broker);
+    queue.push(&1).unwrap();
+    take(&queue).reject("no such user").unwrap();
+    let letters = logweir::TopicPartition::new("__dead.2", 0);
+    assert_eq!(broker.offsets(&letters).unwrap(), 0..1);
+
+    assert_eq!(queue.purge(|_| true).unwrap(), 1);
+    broker.clean().unwrap();
+    assert_eq!(broker.offsets(&letters).unwrap(), 1..1);
+}
+
+#[test]
 fn cleaning_keeps_what_any_unopened_queue_or_consumer_group_needs() {
     let mut broker = TestBroker::new();
     let topic = TopicConfig::new(1).delete_consumed(true);
