@@ -165,7 +165,6 @@ impl Registry {
     }
 
     fn load(&self, address: &Address) -> Result<Option<Arc<Shared>>> {
-        let timer = self.timer.lock().clone();
         let mut queues = self.queues.lock();
         let (Some(slot), Some(topic)) =
             (queues.get_mut(address), self.engine.topic_by_id(address.0))
@@ -173,6 +172,8 @@ impl Registry {
             return Ok(None);
         };
         if slot.is_none() {
+            // Only now: the thread that listed the first queue may just have started the timer.
+            let timer = self.timer.lock().clone();
             let parts = Parts::at(&self.engine, address, topic.name())?;
             *slot = Some(Arc::new(Shared::load(&self.engine, parts, timer)?));
         }
