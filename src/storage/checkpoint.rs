@@ -73,6 +73,7 @@ impl Engine {
         save(&self.volume, &checkpoint)?;
 
         (grown.iter()).for_each(|stored| stored.segment.note_checkpointed(stored.meta.len));
+        let mut waiters = Vec::new();
         let surplus = {
             let mut ledger = self.ledger.lock();
             ledger
@@ -85,9 +86,12 @@ impl Engine {
                 ledger.journal.supersede(replay_from.sequence);
                 self.synced
                     .fetch_max(replay_from.sequence.0, Ordering::AcqRel);
+                // A thread that was woken to lead the next sync may now leave without doing so.
+                waiters.append(&mut ledger.waiters);
             }
             ledger.journal.recycle(replay_from.sequence)
         };
+        waiters.into_iter().for_each(|waiter| waiter.waker.wake());
         let indexed = grown
             .iter()
             .map(|stored| stored.segment.save_indexes(stored.meta.len));
