@@ -228,7 +228,7 @@ impl Registry {
 impl Usage for Registry {
     fn finished(&self, partition: &Partition) -> Result<Option<Finished>> {
         let (queues, lane) = self.readers(partition)?;
-        Ok((queues.iter().map(|queue| queue.finished(lane))).reduce(by_both))
+        Ok((queues.iter().map(|queue| queue.finished(lane))).reduce(Finished::and))
     }
 
     fn furthest(&self, partition: &Partition) -> Result<u64> {
@@ -240,16 +240,6 @@ impl Usage for Registry {
 fn settings_for_jobs(partitions: u32) -> TopicConfig {
     let config = TopicConfig::new(partitions).delete_consumed(true);
     config.segment_bytes(JOB_SEGMENT_BYTES)
-}
-
-/// What two readers have both finished with.
-fn by_both(one: Finished, other: Finished) -> Finished {
-    let below = one.below.min(other.below);
-    let mut except = [one.except, other.except].concat();
-    except.retain(|offset| *offset < below);
-    except.sort_unstable();
-    except.dedup();
-    Finished { below, except }
 }
 
 /// A topic becomes a queue of its own only if its partitions are free to mean priorities.

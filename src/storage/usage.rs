@@ -15,6 +15,16 @@ pub(crate) struct Finished {
 }
 
 impl Finished {
+    /// What two readers have both finished with.
+    pub(crate) fn and(self, other: Self) -> Self {
+        let below = self.below.min(other.below);
+        let mut except = [self.except, other.except].concat();
+        except.retain(|&offset| offset < below);
+        except.sort();
+        except.dedup();
+        Self { below, except }
+    }
+
     /// The lowest offset that is still needed.
     pub(super) fn first_needed(&self) -> u64 {
         self.except.first().copied().unwrap_or(self.below)
@@ -70,11 +80,6 @@ impl Engine {
             };
             answers.extend(usage.finished(partition)?);
         }
-        let below = answers.iter().map(|answer| answer.below).min().unwrap_or(0);
-        let needed = answers.into_iter().flat_map(|answer| answer.except);
-        let mut except: Vec<_> = needed.filter(|&offset| offset < below).collect();
-        except.sort();
-        except.dedup();
-        Ok(Finished { below, except })
+        Ok((answers.into_iter().reduce(Finished::and)).unwrap_or_default())
     }
 }
