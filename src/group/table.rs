@@ -99,8 +99,8 @@ where
                 let config = TopicConfig::new(1)
                     .compact(true)
                     .segment_bytes(SEGMENT_BYTES);
-                // Its one reader starts before any write, and is done long before this is up.
-                let config = config.tombstone_retention(Duration::from_secs(10 * 60));
+                // Its one reader scans it, which compaction waits for.
+                let config = config.tombstone_retention(Duration::ZERO);
                 let topic = engine.internal_topic(self.topic, &config)?;
                 self.partition.insert(Arc::clone(topic.partition(0)?))
             }

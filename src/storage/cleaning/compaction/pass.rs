@@ -1,7 +1,5 @@
 //! One compaction of one partition.
 
-use std::time::Duration;
-
 use super::Job;
 use super::plan::{self, Group};
 use super::survey::{Rules, Survey, visit_runs};
@@ -29,11 +27,7 @@ impl<'a> Pass<'a> {
             start: job.partition.start(),
             finished: &job.finished,
             by_key: config.compact,
-            // The broker reads its own topics in one go, and so is never a slow reader.
-            tombstone_retention: match job.topic.is_internal() {
-                true => Duration::ZERO,
-                false => config.tombstone_retention,
-            },
+            tombstone_retention: config.tombstone_retention,
             follows_damage: false,
             now: engine.env().wall_millis(),
         };
