@@ -152,11 +152,10 @@ fn a_compaction_that_fails_part_way_reports_that_failure_and_no_damage() {
         let broker = TestBroker::on(original.machine().fork(0), Config::default()).unwrap();
         (broker.alter_topic("log", small_segments().compact(true))).unwrap();
         broker.disk().fail_after(Operation::Write, writes);
-        let cleaned = broker.clean();
-        assert!(
-            matches!(cleaned, Ok(()) | Err(Error::Io { .. })),
-            "{cleaned:?}"
-        );
+        match broker.clean() {
+            Ok(()) => assert_eq!(kept(&broker).len(), 53, "write {writes} failed unreported"),
+            Err(error) => assert!(matches!(error, Error::Io { .. }), "{error}"),
+        }
         if broker.disk().counts().failures == 0 {
             break;
         }
@@ -238,4 +237,28 @@ fn a_power_cut_keeps_what_a_view_found_in_a_checkpoint_that_was_never_finished()
         broker.reopen().unwrap();
         assert_eq!(offsets(&broker), shown, "after {steps} steps");
     }
+}
+
+#[test]
+fn damage_is_not_taken_for_a_torn_write_because_a_later_journal_file_lost_its_first_mark() {
+    let (first, second) = (
+        "/data/journal/000000.journal",
+        "/data/journal/000001.journal",
+    );
+    let crashed_on_entering_the_second = |steps| {
+        let broker = cramped_broker(Durability::Synced);
+        broker.crash_after(steps);
+        while broker.producer().send(Record::new("log", "x")).is_ok() {}
+        (broker.machine().crashed_in() == Some(format!("write {second}"))).then_some(broker)
+    };
+    let mut broker = (0..1000).find_map(crashed_on_entering_the_second).unwrap();
+    broker.disk().write_at(second, 0, [0; 200]);
+    broker.reopen().unwrap();
+    fill(&broker, 0..1);
+    broker.crash(Crash::Process);
+    // The mark that proves the last write in the first file is in the second.
+    let bytes = broker.disk().read(first);
+    let last = bytes.iter().rposition(|byte| *byte != 0).unwrap();
+    broker.disk().flip_bit(first, last as u64 * 8);
+    assert!(matches!(broker.reopen(), Err(Error::Damaged { .. })));
 }

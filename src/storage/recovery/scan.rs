@@ -133,8 +133,13 @@ impl Scan {
         let rest = &self.current.bytes[self.current.index_of(&self.end)..];
         let mut marks = frame::find_marks(self.store, self.end.position, rest);
         for file in self.others.values() {
-            let head = frame::decode_mark(self.store, 0, &file.read(0, MARK_BYTES as u64)?);
-            if head.is_some_and(|head| head.sequence > self.end.sequence) {
+            let head = file.read(0, MARK_BYTES as u64)?;
+            let may_be_later = match frame::decode_mark(self.store, 0, &head) {
+                Some(mark) => mark.sequence > self.end.sequence,
+                // If a crash took a file's first mark, the next run began it with another frame.
+                None => !frame::is_end(&head),
+            };
+            if may_be_later {
                 marks.extend(frame::find_marks(self.store, 0, &file.read(0, u64::MAX)?));
             }
         }
