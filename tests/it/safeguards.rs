@@ -143,9 +143,9 @@ fn a_bit_that_flips_among_the_keys_of_a_compaction_costs_no_record() {
 #[test]
 fn a_compaction_that_fails_part_way_reports_that_failure_and_no_damage() {
     let original = broker_with(small_segments());
-    // Each segment loses a little, so each is rewritten by itself.
-    let record =
-        |number| Record::new("log", value(number)).key((number - number % 8 / 7).to_string());
+    // Most segments lose a record, but one near the front stays as it is.
+    let key = |number| number + u64::from([1, 25, 35, 45, 55].contains(&number));
+    let record = |number| Record::new("log", value(number)).key(key(number).to_string());
     original.producer().send_batch((0..60).map(record)).unwrap();
     original.close().unwrap();
     for writes in 0.. {
@@ -153,7 +153,7 @@ fn a_compaction_that_fails_part_way_reports_that_failure_and_no_damage() {
         (broker.alter_topic("log", small_segments().compact(true))).unwrap();
         broker.disk().fail_after(Operation::Write, writes);
         match broker.clean() {
-            Ok(()) => assert_eq!(kept(&broker).len(), 53, "write {writes} failed unreported"),
+            Ok(()) => assert_eq!(kept(&broker).len(), 55, "write {writes} failed unreported"),
             Err(error) => assert!(matches!(error, Error::Io { .. }), "{error}"),
         }
         if broker.disk().counts().failures == 0 {
@@ -256,9 +256,11 @@ fn damage_is_not_taken_for_a_torn_write_because_a_later_journal_file_lost_its_fi
     broker.reopen().unwrap();
     fill(&broker, 0..1);
     broker.crash(Crash::Process);
-    // The mark that proves the last write in the first file is in the second.
+    broker.disk().remove("/data/journal/synced");
+    // This is in the link, behind which only the second file has any proof.
     let bytes = broker.disk().read(first);
     let last = bytes.iter().rposition(|byte| *byte != 0).unwrap();
     broker.disk().flip_bit(first, last as u64 * 8);
-    assert!(matches!(broker.reopen(), Err(Error::Damaged { .. })));
+    let opened = broker.reopen();
+    assert!(matches!(opened, Err(Error::Damaged { .. })), "{opened:?}");
 }
