@@ -33,7 +33,7 @@ fn main() -> Result<(), BoxError> {
     broker.create_topic("log", TopicConfig::new(8))?;
     let (producer, value) = (broker.producer(), [7; VALUE_BYTES]);
     for _ in 0..records / BATCH {
-        producer.send_batch((0..BATCH).map(|_| Record::new("log", &value)))?;
+        producer.send_batch((0..BATCH).map(|_| Record::new("log", value.as_slice())))?;
     }
     broker.close()?;
     report("write", start);

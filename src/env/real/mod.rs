@@ -10,7 +10,7 @@ mod writable_mapping;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime};
 
 pub(crate) use temporary::TemporaryFolder;
 
@@ -32,8 +32,16 @@ impl Env for RealEnv {
         &disk::RealDisk
     }
 
+    // Every send reads this clock, and `SystemTime`'s arithmetic would add a third to the cost.
+    #[cfg(target_os = "linux")]
     fn wall_millis(&self) -> i64 {
-        match SystemTime::now().duration_since(UNIX_EPOCH) {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+        now.tv_sec * 1000 + now.tv_nsec / 1_000_000
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn wall_millis(&self) -> i64 {
+        match SystemTime::now().duration_since(SystemTime::UNIX_EPOCH) {
             Ok(since) => since.as_millis() as i64,
             Err(before) => -(before.duration().as_millis() as i64),
         }

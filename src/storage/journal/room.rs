@@ -8,6 +8,9 @@ use crate::model::Durability;
 
 const FIRST_FILE_BYTES: u64 = 128 << 10;
 
+/// A journal that has come to a file of this size is taken to be busy.
+const BUSY_FILE_BYTES: u64 = 1 << 20;
+
 /// The journal at its full size has about this many files.
 const FILES_AT_FULL_SIZE: u64 = 8;
 
@@ -81,7 +84,12 @@ impl Journal {
     /// Whether to make the next file now, before a writer has to wait for it.
     #[inline]
     pub(crate) fn wants_to_grow(&self) -> bool {
-        self.may_grow() && self.left_bytes() + self.free_bytes < self.current.len * 3 / 4
+        // A small journal may never need more. A busy one fills a file about as fast as one is made.
+        let wanted = match self.current.len > BUSY_FILE_BYTES {
+            true => self.current.len * 3 / 2,
+            false => self.current.len * 3 / 4,
+        };
+        self.may_grow() && self.left_bytes() + self.free_bytes < wanted
     }
 
     /// Whether a checkpoint would free any file.
