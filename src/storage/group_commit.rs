@@ -84,7 +84,7 @@ impl Engine {
         let caught_up_at = self.ledger.lock().caught_up_at;
         match caught_up_at.map(|time| time.saturating_add(BUFFERED_SYNC_DELAY)) {
             // A checkpoint has made the older writes durable, and the next may do so for the rest.
-            Some(due) if due > self.env().monotonic() => self.workers.sync.request_at(|| due),
+            Some(due) if due > self.env().monotonic() => self.workers.sync.remind_at(due),
             _ => self.flush()?,
         }
         Ok(())

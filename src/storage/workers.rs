@@ -41,6 +41,13 @@ impl Duty {
             worker.wake_at(time());
         }
     }
+
+    /// Asks for a round by `time`, even if a later one has been requested.
+    pub(super) fn remind_at(&self, time: Duration) {
+        if let Some(worker) = self.worker.get() {
+            worker.wake_at(time);
+        }
+    }
 }
 
 impl Engine {
