@@ -180,7 +180,8 @@ impl Log {
         }
         let mut deletable = self.deletable.max(self.start);
         if let Some(age) = config.retention_time {
-            for offset in deletable..self.end() {
+            let kept = deletable..self.end();
+            for offset in kept {
                 if self.entries[offset as usize].appended + age.as_millis() as i64 <= now {
                     deletable = offset + 1;
                 } else if !self.may_lack(offset, iter::empty()) {
