@@ -19,6 +19,7 @@ pub struct Connector {
     pub(super) broker: Broker,
     pub(super) name: String,
     pub(super) idle_interval: Duration,
+    pub(super) skips_deleted: bool,
     max_retries: u32,
     backoff: (Duration, Duration),
 }
@@ -30,6 +31,7 @@ impl Connector {
             broker: broker.clone(),
             name: name.into(),
             idle_interval: Duration::from_millis(100),
+            skips_deleted: false,
             max_retries: 10,
             backoff: (Duration::from_millis(100), Duration::from_secs(30)),
         }
@@ -51,6 +53,13 @@ impl Connector {
     /// How long to wait before asking an idle source again. Default: 100 ms.
     pub fn idle_interval(mut self, interval: Duration) -> Self {
         self.idle_interval = interval;
+        self
+    }
+
+    /// A sink goes on when messages are deleted before it reaches them, as by retention, and
+    /// [counts](super::Status::skipped) them. By default it stops with [`Deleted`](Error::Deleted).
+    pub fn skip_deleted(mut self, on: bool) -> Self {
+        self.skips_deleted = on;
         self
     }
 

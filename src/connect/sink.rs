@@ -1,5 +1,6 @@
 //! Sinks: once a write is durable, its offsets and the sink's position are one transaction.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
@@ -38,6 +39,7 @@ pub trait Sink: Send + 'static {
     fn open(&mut self, position: Option<Self::Position>) -> Result<(), BoxError>;
 
     /// The next offset that it needs, if it keeps track. By default its group's commit decides.
+    /// Zero stands for the oldest message that is left.
     ///
     /// # Errors
     ///
@@ -116,8 +118,7 @@ fn drain(run: &mut Run, topics: &[String], sink: &mut impl Sink) -> Result<Halt,
             polled => polled?,
         };
         for (partition, offsets) in messages.skipped() {
-            tracing::warn!(%partition, ?offsets, "deleted before the sink reached them");
-            run.control.status.lock().skipped += offsets.end - offsets.start;
+            pass_over(run, partition, offsets.clone())?;
         }
         if !messages.is_empty() {
             sink.write(&messages)?;
@@ -149,11 +150,23 @@ fn consumer_for(
     for partition in partitions {
         if let Some(offset) = sink.next_offset(partition)? {
             let first = broker.offsets(partition)?.start;
-            run.control.status.lock().skipped += first.saturating_sub(offset);
+            if (1..first).contains(&offset) {
+                pass_over(run, partition, offset..first)?;
+            }
             consumer.seek(partition, SeekTo::Offset(offset.max(first)))?;
         }
     }
     Ok(consumer)
+}
+
+/// Goes on without these deleted offsets, if the user chose that.
+fn pass_over(run: &Run, partition: &TopicPartition, offsets: Range<u64>) -> Result<()> {
+    if !run.connector.skips_deleted {
+        let partition = partition.clone();
+        return Err(Error::Deleted { partition, offsets });
+    }
+    run.control.status.lock().skipped += offsets.end - offsets.start;
+    Ok(())
 }
 
 fn partitions_of(broker: &Broker, topics: &[String]) -> Result<Vec<TopicPartition>> {

@@ -173,3 +173,17 @@ fn a_sink_that_keeps_its_own_offsets_gets_each_message_once() {
     assert!(running.finish().unwrap().retries > 0);
     assert_eq!(*rows.lock().unwrap(), [0, 1, 2, 3, 4]);
 }
+
+#[test]
+fn a_sink_that_keeps_its_own_offsets_is_told_of_messages_deleted_ahead_of_it() {
+    let broker = broker();
+    for number in 0..5 {
+        broker.producer().send(Record::new("t", [number])).unwrap();
+    }
+    broker
+        .delete_records(&TopicPartition::new("t", 0), 3)
+        .unwrap();
+    let sink = Database(Arc::new(Mutex::new(vec![0])));
+    let outcome = connector(&broker).sink(["t"], sink).unwrap().finish();
+    assert!(matches!(outcome, Err(Error::Deleted { offsets, .. }) if offsets == (1..3)));
+}

@@ -257,3 +257,23 @@ fn a_file_is_copied_exactly_once_however_often_the_process_is_killed() {
     copied.sort();
     assert_eq!(copied, Vec::from_iter(0..lines));
 }
+
+#[test]
+fn a_sink_that_retention_overtakes_stops_unless_it_is_to_go_on() {
+    let setup = Setup::new();
+    setup.send("a");
+    setup.sink(WriteFormat::lines()).unwrap();
+    ["b", "c"].iter().for_each(|value| setup.send(value));
+    let partition = TopicPartition::new("t", 0);
+    setup.broker.delete_records(&partition, 2).unwrap();
+    for _ in 0..2 {
+        let message = setup.sink(WriteFormat::lines()).unwrap_err().to_string();
+        assert!(message.starts_with("offsets 1..2 of t-0"), "{message}");
+    }
+
+    let lenient = Connector::new(&setup.broker, "out").skip_deleted(true);
+    let sink = FileSink::new(&setup.path, WriteFormat::lines());
+    let status = lenient.sink(["t"], sink).unwrap().finish().unwrap();
+    assert_eq!(status.skipped, 1);
+    assert_eq!(fs::read_to_string(&setup.path).unwrap(), "a\nc\n");
+}
