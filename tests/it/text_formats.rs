@@ -218,3 +218,11 @@ fn csv_output_keeps_text_as_text_and_drops_no_field_unasked() {
         "z\n=1+1\n\"\"\n\"\"\n"
     );
 }
+
+#[test]
+fn a_key_field_without_a_name_is_refused() {
+    for name in ["", " "] {
+        let outcome = Decoder::new("in", "t", ReadFormat::csv().key_field(name));
+        assert!(matches!(outcome, Err(Error::InvalidConfig { .. })));
+    }
+}

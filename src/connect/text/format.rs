@@ -104,6 +104,10 @@ impl ReadFormat {
                 key_field: Some(_), ..
             } if !has_fields => ("key field", "it is for JSON Lines and CSV"),
             Self {
+                key_field: Some(name),
+                ..
+            } if name.trim().is_empty() => ("key field", "it is empty"),
+            Self {
                 separator: Some(_), ..
             } if !is_csv => ("separator", "it is for CSV"),
             Self {
