@@ -277,3 +277,13 @@ fn a_sink_that_retention_overtakes_stops_unless_it_is_to_go_on() {
     assert_eq!(status.skipped, 1);
     assert_eq!(fs::read_to_string(&setup.path).unwrap(), "a\nc\n");
 }
+
+#[test]
+fn a_file_with_old_mac_line_ends_is_still_cut_into_lines_after_a_restart() {
+    let setup = Setup::new();
+    for text in ["a\rb\r", "c\rd\r"] {
+        append(&setup.path, text);
+        setup.source(ReadFormat::lines(), false).wait().unwrap();
+    }
+    assert_eq!(setup.values(), "a b c d");
+}

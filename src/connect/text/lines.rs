@@ -13,6 +13,8 @@ const UTF16_MARKS: [&[u8]; 2] = [b"\xff\xfe", b"\xfe\xff"];
 pub(super) struct Taken {
     pub bytes: u64,
     pub lines: u64,
+    /// Whether its lines end in a carriage return alone, which only its start can show.
+    has_mac_ends: bool,
 }
 
 pub(super) struct Line<'a> {
@@ -49,7 +51,7 @@ impl Lines {
             buffer: Vec::new(),
             start: 0,
             searched: 0,
-            terminator: b'\n',
+            terminator: if taken.has_mac_ends { b'\r' } else { b'\n' },
             is_ended: false,
             taken,
         }
@@ -103,6 +105,8 @@ impl Lines {
         // Input with no line feed at all has the old Mac line ends, if any.
         if let (0, Some(distance)) = (self.taken.lines, memchr::memchr(b'\r', rest)) {
             self.terminator = b'\r';
+            // One at the very end may yet prove to be half of a CRLF.
+            self.taken.has_mac_ends = distance + 1 < rest.len();
             return Ok(Some(self.start + distance + 1));
         }
         Ok(Some(self.buffer.len()))
