@@ -269,6 +269,9 @@ fn damage_has_its_own_exit_code_until_it_is_repaired() {
     for args in ["verify", consume] {
         assert_eq!(finish(start(dir.path(), args)).0, 4, "{args}");
     }
+    let mut unheard = start(dir.path(), "verify");
+    drop(unheard.stdout.take());
+    assert_eq!(finish(unheard).0, 4);
     assert!(run(dir.path(), "repair").contains("Lost offsets 0.."));
     let lost = blocks[0]["records"].as_u64().unwrap();
     assert_eq!(run(dir.path(), consume).lines().count() as u64, MANY - lost);

@@ -29,10 +29,11 @@ pub fn verify(folder: &Folder, output: Output) -> Result<()> {
             "damaged"
         }
     ));
-    output.report(&lines.join("\n"), &found)?;
+    // A closed pipe counts as success, so the verdict outranks it.
+    let printed = output.report(&lines.join("\n"), &found);
     let advice = "the folder is damaged; restore a backup, or run `logweir repair`";
     ensure!(found.is_sound(), Failure::Damage(advice.into()));
-    Ok(())
+    printed
 }
 
 pub fn repair(folder: &Folder, output: Output) -> Result<()> {
