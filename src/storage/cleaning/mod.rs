@@ -119,7 +119,8 @@ mod tests {
     fn a_scan_that_has_seen_a_value_also_sees_its_tombstone() {
         let dir = tempfile::tempdir().unwrap();
         let store = Store::open(RealEnv::shared(), dir.path(), Config::default()).unwrap();
-        let topic = store.internal_topic("__state", &TopicConfig::new(1).compact(true));
+        let config = TopicConfig::new(1).compact(true);
+        let topic = store.internal_topic("__state", &config.tombstone_retention(Duration::ZERO));
         let (partition, mut batch) = (&topic.unwrap().partitions[0], store.batch());
         // The value is more than a scan reads at a time.
         (batch.push_state(partition, b"key", Some(&vec![0; 2 << 20]))).unwrap();
