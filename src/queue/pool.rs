@@ -120,8 +120,20 @@ impl<T: 'static> Queue<T> {
         first_error.map_or(Ok(()), Err)
     }
 
+    async fn next_job(&self) -> Result<Option<Job<T>>> {
+        loop {
+            match self.next_jobs(1, Caller::Thread).await {
+                Err(error @ Error::StorageFull { .. }) => {
+                    tracing::warn!(queue = self.name(), %error, "a worker waits for room");
+                    self.link.shared.wait_out_full_disk().await?;
+                }
+                taken => return Ok(taken?.pop()),
+            }
+        }
+    }
+
     fn take_unless(&self, is_stopping: &AtomicBool) -> Result<Option<Job<T>>> {
-        let mut next = pin!(self.next_jobs(1, Caller::Thread));
+        let mut next = pin!(self.next_job());
         let next_or_stop = poll_fn(|context| {
             let is_stopping = || is_stopping.load(Ordering::SeqCst);
             if is_stopping() {
@@ -130,7 +142,7 @@ impl<T: 'static> Queue<T> {
             match next.as_mut().poll(context) {
                 // A wait inside the poll, for the disk or in a codec, may have used up the unpark.
                 Poll::Pending if is_stopping() => Poll::Ready(Ok(None)),
-                polled => polled.map_ok(|mut jobs| jobs.pop()),
+                polled => polled,
             }
         });
         sync::block_on(next_or_stop, Duration::MAX).unwrap_or(Ok(None))
@@ -167,6 +179,7 @@ impl WorkerPool {
     }
 
     /// Whether any worker is still there. They end early if the broker closes or its disk fails.
+    /// A full disk only makes them wait.
     pub fn is_running(&self) -> bool {
         self.threads.iter().any(|thread| !thread.is_finished())
     }

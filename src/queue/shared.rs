@@ -4,6 +4,7 @@
 //! order. Nobody waits for a sync under the lock.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use event_listener::Event;
 
@@ -19,6 +20,9 @@ use crate::env::sync::{AtomicBool, Mutex, Ordering};
 use crate::error::{Error, Result};
 use crate::format::{Sequence, TopicId};
 use crate::storage::{Batch, Engine, Finished, Partition, Then, Topic, Watcher};
+
+/// Nothing tells of space that another program frees, so a full disk is tried this often.
+const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Shared {
     pub engine: Arc<Engine>,
@@ -59,6 +63,8 @@ pub(super) struct Signals {
     pub job: Event,
     /// Wakes all who wait to push.
     pub room: Event,
+    /// Wakes all who wait out a full disk.
+    retry: Event,
 }
 
 /// A topic has changed, or the broker has closed.
@@ -66,6 +72,7 @@ impl Watcher for Signals {
     fn wake(&self) {
         self.job.notify(usize::MAX);
         self.room.notify(usize::MAX);
+        self.retry.notify(usize::MAX);
     }
 }
 
@@ -134,18 +141,32 @@ impl Shared {
         let guarded = &mut *guard;
         let result = (self.prepare(guarded, &topic)).and_then(|()| work(&mut guarded.board));
         let alarm = guarded.board.next_alarm();
-        if alarm < guarded.alarm
-            && let Some(timer) = &self.timer
-        {
-            guarded.alarm = alarm;
-            timer.wake_at(alarm.since(Moment::default()));
-        }
+        self.set_alarm(guarded, alarm);
         let may_have_ready = guarded.board.may_have_ready();
         drop(guard);
         if may_have_ready {
             self.signals.job.notify(1);
         }
         result
+    }
+
+    fn set_alarm(&self, guarded: &mut Guarded, alarm: Moment) {
+        if alarm < guarded.alarm
+            && let Some(timer) = &self.timer
+        {
+            guarded.alarm = alarm;
+            timer.wake_at(alarm.since(Moment::default()));
+        }
+    }
+
+    /// Completes once a take that found the disk full is worth repeating.
+    pub(super) async fn wait_out_full_disk(&self) -> Result<()> {
+        let listener = self.signals.retry.listen();
+        self.engine.check_writable()?;
+        let alarm = self.clock.now().plus(FULL_DISK_PAUSE);
+        self.set_alarm(&mut self.guarded.lock(), alarm);
+        listener.await;
+        Ok(())
     }
 
     /// Takes in new partitions and, the first time, the jobs that an earlier run left.
@@ -199,6 +220,7 @@ impl Shared {
         if alarm == Moment::NEVER {
             return Ok(());
         }
+        self.signals.retry.notify(usize::MAX);
         self.with_board(|board| {
             self.catch_up(board);
             Ok(())

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread;
 
-use logweir::{BoxError, Codec, Error, Rejection};
+use logweir::testing::TestBroker;
+use logweir::{BoxError, Codec, Config, Error, Rejection};
 
 use super::*;
 
@@ -131,4 +132,34 @@ fn a_shutdown_reaches_a_worker_that_is_parked_inside_a_take() {
     let (stopped, has_stopped) = mpsc::channel();
     thread::spawn(move || stopped.send(pool.shutdown().is_ok()));
     assert_eq!(has_stopped.recv_timeout(PATIENCE), Ok(true));
+}
+
+#[test]
+fn workers_wait_out_a_full_disk_and_can_be_stopped_meanwhile() {
+    let broker = TestBroker::with_config(Config::default().journal_bytes(16 << 10));
+    let queue = jobs(&broker);
+    queue.push(&7).unwrap();
+    broker.disk().leave_free(0);
+    let use_up_the_reserve = |_| queue.take(NOW).map(|job| job.unwrap().release()).err();
+    let refusal = (0..100_000).find_map(use_up_the_reserve);
+    assert!(matches!(refusal, Some(Error::StorageFull { .. })));
+
+    let (attempted, attempts) = mpsc::channel();
+    let pool = queue.work(2, move |job| Ok(attempted.send((**job, job.attempt()))?));
+    let (pool, stopped) = (pool.unwrap(), queue.work(2, |_| Ok(())).unwrap());
+    // The workers are real threads, which need real time to follow the manual clock.
+    let a_second_later = || {
+        broker.advance(SECOND);
+        attempts.recv_timeout(Duration::from_millis(10)).ok()
+    };
+    assert_eq!((0..20).find_map(|_| a_second_later()), None);
+    assert!(pool.is_running());
+    stopped.shutdown().unwrap();
+
+    broker.disk().set_capacity(None);
+    assert_eq!((0..3000).find_map(|_| a_second_later()), Some((7, 1)));
+    pool.shutdown().unwrap();
+    assert_eq!(counts(&queue), [0; 4]);
+    broker.advance(HOUR);
+    assert_eq!(broker.machine().next_due(), None);
 }
