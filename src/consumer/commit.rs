@@ -10,7 +10,7 @@ use crate::format::Sequence;
 use crate::group::{Commits, Groups};
 use crate::message::{Message, Messages};
 use crate::model::{Commit, TopicPartition};
-use crate::storage::{Receipt, Then};
+use crate::storage::{Batch, Caller, Receipt, Then};
 
 impl Consumer {
     /// Commits its position in every partition, which is everything that `poll` has returned.
@@ -136,18 +136,21 @@ impl Consumer {
     }
 
     #[inline]
-    pub(super) fn auto_commit_if_due(&mut self, now: Duration) -> Result<()> {
+    pub(super) fn auto_commit_if_due(&mut self, now: Duration, caller: Caller) -> Result<()> {
         if let Some(interval) = self.config.auto_commit
             && self.auto_commit_due().is_some_and(|due| due <= now)
         {
-            self.next_auto_commit = now.saturating_add(interval);
-            self.auto_commit()?;
+            let committed = self.auto_commit(caller);
+            if !matches!(committed, Err(Error::Full { .. })) {
+                self.next_auto_commit = now.saturating_add(interval);
+            }
+            committed?;
         }
         Ok(())
     }
 
     /// Starts a commit, if auto-commit is on.
-    pub(super) fn auto_commit(&mut self) -> Result<()> {
+    pub(super) fn auto_commit(&mut self, caller: Caller) -> Result<()> {
         if self.auto_commit_due().is_none() {
             return Ok(());
         }
@@ -155,8 +158,9 @@ impl Consumer {
             .holdings
             .uncommitted()
             .filter(|feed| feed.partition().check_exists().is_ok());
-        let commits = positions(alive);
-        let written = self.membership.groups.commit(commits, Then::CarryOn);
+        let (commits, store) = (positions(alive), self.store());
+        let accept = |batch: &mut Batch| store.accept_from(caller, batch, Then::CarryOn);
+        let written = (self.membership.groups).commit_with(commits, &mut store.batch(), accept);
         match written {
             // The news is on its way, and `on_lost` will tell.
             Err(Error::Fenced { .. }) if matches!(self.source, Source::Subscribed(_)) => {}

@@ -9,6 +9,7 @@ use super::{Consumer, OffsetReset, Source};
 use crate::env::sync;
 use crate::error::{Error, Result};
 use crate::message::Messages;
+use crate::storage::Caller;
 
 /// How one attempt ended.
 enum Attempt {
@@ -70,10 +71,17 @@ impl Consumer {
         request: Request,
     ) -> Poll<Result<Messages>> {
         loop {
-            if let Attempt::Messages(messages) = self.attempt(request)? {
-                return Poll::Ready(Ok(messages));
-            }
-            if self.start_waiting(context.waker()) {
+            let is_waiting = match self.attempt(request, Caller::Task) {
+                Ok(Attempt::Messages(messages)) => return Poll::Ready(Ok(messages)),
+                Ok(_) => self.start_waiting(context.waker()),
+                // No alarm is set for the commit that is due: only room can help it.
+                Err(Error::Full { .. }) => {
+                    let room = self.store().poll_room(&self.store().batch(), &self.bell)?;
+                    room.is_pending() && self.membership.mailbox.wait(context.waker())
+                }
+                Err(error) => return Poll::Ready(Err(error)),
+            };
+            if is_waiting {
                 return Poll::Pending;
             }
         }
@@ -94,7 +102,8 @@ impl Consumer {
             if is_last || stop_at_end {
                 request.min_bytes = 0;
             }
-            let outcome = match self.attempt(request).inspect_err(|_| self.signal_work())? {
+            let attempt = self.attempt(request, Caller::Thread);
+            let outcome = match attempt.inspect_err(|_| self.signal_work())? {
                 Attempt::Messages(messages) => {
                     self.signal_work();
                     return Ok(Some(messages));
@@ -125,7 +134,7 @@ impl Consumer {
         }
     }
 
-    fn attempt(&mut self, request: Request) -> Result<Attempt> {
+    fn attempt(&mut self, request: Request, caller: Caller) -> Result<Attempt> {
         let now = self.store().env().monotonic();
         let mail = self
             .membership
@@ -146,9 +155,9 @@ impl Consumer {
 
         self.in_flight.finish_acknowledged(&self.bell)?;
         if self.has_news {
-            self.follow_news()?;
+            self.follow_news(caller)?;
         }
-        self.auto_commit_if_due(now)?;
+        self.auto_commit_if_due(now, caller)?;
         if let Some(commit) = self.awaited.take()
             && self
                 .store()

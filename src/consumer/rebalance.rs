@@ -10,12 +10,12 @@ use super::{Consumer, OffsetReset, Source};
 use crate::error::{Error, Result};
 use crate::group::{Grant, Plan, Rival, Step, Subscription};
 use crate::model::{SeekTo, TopicPartition};
-use crate::storage::{Partition, Then};
+use crate::storage::{Caller, Partition, Then};
 
 impl Consumer {
-    pub(super) fn follow_news(&mut self) -> Result<()> {
+    pub(super) fn follow_news(&mut self, caller: Caller) -> Result<()> {
         match self.source.clone() {
-            Source::Subscribed(subscription) => self.follow_group(&subscription)?,
+            Source::Subscribed(subscription) => self.follow_group(&subscription, caller)?,
             _ => self.drop_deleted_topic()?,
         }
         self.has_news = false;
@@ -24,9 +24,9 @@ impl Consumer {
         Ok(())
     }
 
-    fn follow_group(&mut self, subscription: &Subscription) -> Result<()> {
+    fn follow_group(&mut self, subscription: &Subscription, caller: Caller) -> Result<()> {
         // A topic that has been made anew is another topic to retention.
-        let enrolled = self.enrol(subscription, Then::CarryOn)?;
+        let enrolled = self.enrol(subscription, Then::CarryOn, caller)?;
         self.store().receipt(enrolled, ())?.detach();
         loop {
             let (step, grants) = self.membership.next_step()?;
@@ -38,7 +38,7 @@ impl Consumer {
                 }
                 Step::Lose(partitions) => self.lose(&partitions)?,
                 Step::Plan(plan) => self.plan(&plan)?,
-                Step::Revoke(partitions) => self.revoke(&partitions)?,
+                Step::Revoke(partitions) => self.revoke(&partitions, caller)?,
                 Step::Take(taken) => {
                     tracing::debug!(group = self.group(), partitions = taken.len(), "assigned");
                     let unannounced = self.unannounced.get_or_insert_default();
@@ -110,14 +110,18 @@ impl Consumer {
         Ok(())
     }
 
-    /// The partitions go whether or not the commit and the listener succeed.
-    pub(super) fn revoke(&mut self, partitions: &[TopicPartition]) -> Result<()> {
+    /// The partitions go whether or not the commit and the listener succeed. Only `Full` puts
+    /// the whole step off, until there is room for the commit.
+    pub(super) fn revoke(&mut self, partitions: &[TopicPartition], caller: Caller) -> Result<()> {
+        let committed = match self.auto_commit(caller) {
+            full @ Err(Error::Full { .. }) => return full,
+            committed => committed,
+        };
         tracing::debug!(
             group = self.group(),
             partitions = partitions.len(),
             "revoked"
         );
-        let committed = self.auto_commit();
         let known = self.retract(partitions);
         let told = match known.is_empty() && !partitions.is_empty() {
             true => Ok(()),

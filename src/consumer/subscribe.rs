@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::format::Sequence;
 use crate::group::{Application, Pattern, Rival, Subscription};
 use crate::model::TopicPartition;
-use crate::storage::{Then, Topic};
+use crate::storage::{Caller, Then, Topic};
 
 impl Consumer {
     /// Joins the group, in place of any earlier list of topics; an empty list unsubscribes. It
@@ -64,8 +64,10 @@ impl Consumer {
         }
         let mut topics = Vec::from_iter(wanted.values().map(|partition| partition.id().topic));
         topics.dedup();
-        self.store()
-            .wait(self.membership.enrol(&topics, None, Then::Wait)?)?;
+        self.store().wait(
+            self.membership
+                .enrol(&topics, None, Then::Wait, Caller::Thread)?,
+        )?;
 
         let mut leaving = Vec::new();
         for feed in self.holdings.iter() {
@@ -78,7 +80,7 @@ impl Consumer {
                 leaving.push(feed.name().clone());
             }
         }
-        self.auto_commit()?;
+        self.auto_commit(Caller::Thread)?;
         let grants = self.membership.borrow(wanted.into_values().collect())?;
         self.holdings.remove(&leaving);
         self.take(grants);
@@ -116,8 +118,8 @@ impl Consumer {
         }
         let held = self.assignment();
         outcome = outcome.and(match self.source {
-            Source::Subscribed(_) if !held.is_empty() => self.revoke(&held),
-            _ => self.auto_commit(),
+            Source::Subscribed(_) if !held.is_empty() => self.revoke(&held, Caller::Thread),
+            _ => self.auto_commit(Caller::Thread),
         });
         self.holdings = Default::default();
         (self.source, self.unannounced, self.is_settled) = (Source::Nothing, None, false);
@@ -131,7 +133,8 @@ impl Consumer {
             _ => return Err(already_reading()),
         };
         self.store().check_open()?;
-        self.store().wait(self.enrol(&subscription, Then::Wait)?)?;
+        self.store()
+            .wait(self.enrol(&subscription, Then::Wait, Caller::Thread)?)?;
         if is_member {
             self.membership.resubscribe(subscription.clone());
         } else {
@@ -162,13 +165,20 @@ impl Consumer {
         self.membership.join(application, rival)
     }
 
-    pub(super) fn enrol(&self, subscription: &Subscription, then: Then) -> Result<Sequence> {
+    pub(super) fn enrol(
+        &self,
+        subscription: &Subscription,
+        then: Then,
+        caller: Caller,
+    ) -> Result<Sequence> {
         if let Subscription::Pattern(pattern) = subscription {
-            return self.membership.enrol(&[], Some(pattern.source()), then);
+            return self
+                .membership
+                .enrol(&[], Some(pattern.source()), then, caller);
         }
         let topics = self.covered_topics(subscription);
         let ids = Vec::from_iter(topics.iter().map(|topic| topic.id()));
-        self.membership.enrol(&ids, None, then)
+        self.membership.enrol(&ids, None, then, caller)
     }
 
     fn covered_topics(&self, subscription: &Subscription) -> Vec<Arc<Topic>> {

@@ -13,7 +13,7 @@ use crate::env::sync::Mutex;
 use crate::error::{Error, Result};
 use crate::format::{Sequence, TopicId};
 use crate::model::TopicPartition;
-use crate::storage::{Batch, Partition, Then};
+use crate::storage::{Batch, Caller, Partition, Then};
 
 pub(crate) struct Membership {
     pub groups: Groups,
@@ -180,6 +180,7 @@ impl Membership {
         topics: &[TopicId],
         pattern: Option<&str>,
         then: Then,
+        caller: Caller,
     ) -> Result<Sequence> {
         let (Some(group), store) = (self.group(), &self.groups.store) else {
             return Ok(Sequence::default());
@@ -193,7 +194,7 @@ impl Membership {
         if changes.is_empty() {
             return Ok(Sequence::default());
         }
-        let accept = |batch: &mut Batch| store.accept(batch, then);
+        let accept = |batch: &mut Batch| store.accept_from(caller, batch, then);
         match state
             .offsets
             .write(store, changes, &mut store.batch(), accept)

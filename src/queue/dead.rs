@@ -8,23 +8,30 @@ use crate::format::record::Fields;
 use crate::format::run::Entry;
 use crate::message::{Message, OwnedMessage};
 use crate::model::{TopicPartition, limits};
-use crate::storage::{Batch, Then};
+use crate::storage::{Batch, Caller, Then};
 
 impl Shared {
-    /// Moves the dying jobs to the dead letters. Those that it cannot are tried again next time.
+    /// Moves the dying jobs to the dead letters. Those that it cannot are tried again next time,
+    /// and it returns what stood in their way.
     #[inline]
-    pub(super) fn bury_dying(&self, board: &mut Board) {
+    pub(super) fn bury_dying(&self, board: &mut Board, caller: Caller) -> Option<Error> {
         while let Some(ticket) = board.dying.pop_front() {
-            if let Err(error) = self.bury(board, ticket) {
-                tracing::warn!(queue = %self.parts, %error, "a job must wait to join the dead letters");
+            if let Err(error) = self.bury(board, ticket, caller) {
+                if matches!(error, Error::Full { .. }) {
+                    // This task may not come back, so a waiting taker must see to the job.
+                    self.signals.job.notify(1);
+                } else {
+                    tracing::warn!(queue = %self.parts, %error, "a job must wait to join the dead letters");
+                }
                 board.dying.push_back(ticket);
-                return;
+                return Some(error);
             }
             self.signals.room.notify(usize::MAX);
         }
+        None
     }
 
-    fn bury(&self, board: &mut Board, ticket: Ticket) -> Result<()> {
+    fn bury(&self, board: &mut Board, ticket: Ticket, caller: Caller) -> Result<()> {
         let Some(stored) = board.fetch(ticket)? else {
             return Ok(());
         };
@@ -49,7 +56,7 @@ impl Shared {
             ..fields
         };
         batch.push_fields(&self.parts.letters[DEAD], time, letter)?;
-        let accept = |batch: &mut Batch| self.engine.accept(batch, Then::CarryOn);
+        let accept = |batch: &mut Batch| self.engine.accept_from(caller, batch, Then::CarryOn);
         self.finish_places(board, [ticket.place].into_iter(), &mut batch, accept)?;
         board.pass_key_on(ticket);
         Ok(())

@@ -8,7 +8,7 @@ use super::handle::{Link, Queue};
 use super::job::{Claim, Job};
 use crate::error::{Error, Result};
 use crate::format::Sequence;
-use crate::storage::{Batch, Store};
+use crate::storage::{Batch, Caller, Store};
 
 /// Stores a batch, or fails having stored nothing.
 type Accept<'a> = &'a mut dyn FnMut(&mut Batch) -> Result<Sequence>;
@@ -79,7 +79,7 @@ fn admit(
     let finished = acks
         .iter()
         .filter(|claim| claim.link.shared.id() == link.shared.id());
-    let accepted = link.within_capacity(*added, finished.count() as u64, || {
+    let accepted = link.within_capacity(Caller::Thread, *added, finished.count() as u64, || {
         admit(rest, acks, batch, accept)
     })?;
     accepted.ok_or_else(|| link.full())

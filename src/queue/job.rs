@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::format::Sequence;
 use crate::message::{Message, OwnedMessage};
 use crate::model::RecordId;
-use crate::storage::{Batch, Receipt, Then};
+use crate::storage::{Batch, Caller, Receipt, Then};
 
 /// A job, held by one worker at a time. It dereferences to its value.
 ///
@@ -249,18 +249,18 @@ impl Claim {
         Ok(sequence)
     }
 
-    pub(super) fn end(&mut self, ending: Ending, then: Then) -> Result<Sequence> {
+    pub(super) fn end(&mut self, ending: Ending, then: Then, caller: Caller) -> Result<Sequence> {
         self.is_used = true;
-        self.link.shared.end(self.token, ending, then)
+        self.link.shared.end(self.token, ending, then, caller)
     }
 
     fn end_and_wait(mut self, ending: Ending) -> Result<()> {
-        let sequence = self.end(ending, Then::Wait)?;
+        let sequence = self.end(ending, Then::Wait, Caller::Thread)?;
         self.link.store.wait(sequence)
     }
 
     fn end_async(mut self, ending: Ending) -> Result<Receipt<()>> {
-        let sequence = self.end(ending, Then::CarryOn)?;
+        let sequence = self.end(ending, Then::CarryOn, Caller::Thread)?;
         self.link.store.receipt(sequence, ())
     }
 }
@@ -274,7 +274,7 @@ impl Drop for Claim {
             true => "the worker panicked",
             false => "the job was dropped without an ack",
         });
-        match self.end(ending, Then::CarryOn) {
+        match self.end(ending, Then::CarryOn, Caller::Thread) {
             // The attempt is on record as begun, so the lease or the next run counts it.
             Ok(_) | Err(Error::Fenced { .. } | Error::Closed | Error::UnknownQueue { .. }) => {}
             Err(error) => tracing::warn!(%error, "a failed attempt is not stored yet"),

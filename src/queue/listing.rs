@@ -13,7 +13,7 @@ use super::handle::{Link, Queue};
 use crate::error::Result;
 use crate::message::{Message, OwnedMessage};
 use crate::model::RecordId;
-use crate::storage::Cursor;
+use crate::storage::{Caller, Cursor};
 
 /// Where a job stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -144,7 +144,7 @@ impl Listing {
     fn of(link: &Arc<Link>, wanted: Range<usize>) -> Result<Self> {
         let Link { shared, store, .. } = &**link;
         let mut lanes = shared.with_board(|board| {
-            shared.catch_up(board);
+            shared.catch_up(board, Caller::Thread);
             let lanes = board
                 .lanes
                 .iter()

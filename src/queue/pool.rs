@@ -11,10 +11,9 @@ use std::time::Duration;
 
 use super::handle::Queue;
 use super::job::Job;
-use super::shared::Caller;
 use crate::env::sync::{self, AtomicBool, JoinHandle, Ordering};
 use crate::error::{At, BoxError, Error, Result};
-use crate::storage::Receipt;
+use crate::storage::{Caller, Receipt};
 
 /// A handler's error that no retry can cure. The job goes straight to the dead letters.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::format::Sequence;
 use crate::format::record::Fields;
 use crate::model::{RecordId, limits};
-use crate::storage::{Batch, Receipt, Then, Topic};
+use crate::storage::{Batch, Caller, Receipt, Then, Topic};
 
 const PLAIN: &PushOptions = &PushOptions {
     key: None,
@@ -128,8 +128,9 @@ impl<T> Queue<T> {
     /// Also [`Full`](Error::Full) while the buffer of unwritten records is.
     pub fn try_push(&self, job: &T, options: &PushOptions) -> Result<Receipt<RecordId>> {
         let (link, mut batch) = (&self.link, self.batch_of([(job, options)])?);
-        let sequence =
-            link.within_capacity(1, 0, || link.store.try_accept(&mut batch, Then::CarryOn))?;
+        let sequence = link.within_capacity(Caller::Task, 1, 0, || {
+            link.store.try_accept(&mut batch, Then::CarryOn)
+        })?;
         link.store
             .receipt(sequence.ok_or_else(|| link.full())?, batch.first_id())
     }
@@ -140,7 +141,7 @@ impl<T> Queue<T> {
     ///
     /// [`Closed`](Error::Closed) or [`UnknownQueue`](Error::UnknownQueue).
     pub async fn room(&self) -> Result<()> {
-        self.link.room_for(1).await?;
+        self.link.room_for(1, Caller::Task).await?;
         self.link.room_in_buffer().await
     }
 
@@ -212,19 +213,21 @@ impl Link {
 
     fn accept_now(&self, batch: &mut Batch) -> Result<Sequence> {
         let jobs = batch.ids().len() as u64;
-        let accepted = self.within_capacity(jobs, 0, || self.store.accept(batch, Then::CarryOn))?;
+        let accepted = self.within_capacity(Caller::Thread, jobs, 0, || {
+            self.store.accept(batch, Then::CarryOn)
+        })?;
         accepted.ok_or_else(|| self.full())
     }
 
     fn accept_when_room(&self, batch: &mut Batch) -> Result<Sequence> {
         let jobs = batch.ids().len() as u64;
         loop {
-            if let Some(sequence) =
-                self.within_capacity(jobs, 0, || self.store.accept(batch, Then::Wait))?
-            {
+            if let Some(sequence) = self.within_capacity(Caller::Thread, jobs, 0, || {
+                self.store.accept(batch, Then::Wait)
+            })? {
                 return Ok(sequence);
             }
-            sync::block_on(self.room_for(jobs), Duration::MAX).transpose()?;
+            sync::block_on(self.room_for(jobs, Caller::Thread), Duration::MAX).transpose()?;
         }
     }
 
@@ -232,32 +235,43 @@ impl Link {
     #[inline]
     pub(super) fn within_capacity(
         &self,
+        caller: Caller,
         added: u64,
         finished: u64,
         accept: impl FnOnce() -> Result<Sequence>,
     ) -> Result<Option<Sequence>> {
         let _intake = self.config.capacity.map(|_| self.shared.intake.lock());
-        self.has_room(added.saturating_sub(finished))?
+        self.has_room(added.saturating_sub(finished), caller)?
             .then(accept)
             .transpose()
     }
 
-    fn has_room(&self, jobs: u64) -> Result<bool> {
+    fn has_room(&self, jobs: u64, caller: Caller) -> Result<bool> {
         match self.config.capacity.filter(|_| jobs > 0) {
             None => Ok(true),
             Some(limit) if jobs > limit => Err(Error::TooLarge { size: jobs, limit }),
             Some(limit) => self.shared.with_board(|board| {
-                self.shared.catch_up(board);
-                Ok(board.load() <= limit - jobs)
+                match (
+                    self.shared.catch_up(board, caller),
+                    board.load() <= limit - jobs,
+                ) {
+                    (Some(full @ Error::Full { .. }), false) => Err(full),
+                    (_, has_room) => Ok(has_room),
+                }
             }),
         }
     }
 
-    async fn room_for(&self, jobs: u64) -> Result<()> {
+    async fn room_for(&self, jobs: u64, caller: Caller) -> Result<()> {
         loop {
             let listener = self.shared.signals.room.listen();
-            if self.has_room(jobs)? {
-                return Ok(());
+            match self.has_room(jobs, caller) {
+                Ok(false) => {}
+                Err(Error::Full { .. }) => {
+                    self.room_in_buffer().await?;
+                    continue;
+                }
+                outcome => return outcome.map(drop),
             }
             self.store.check_writable()?;
             listener.await;

@@ -19,7 +19,7 @@ use crate::env::Worker;
 use crate::env::sync::{AtomicBool, Mutex, Ordering};
 use crate::error::{Error, Result};
 use crate::format::{Sequence, TopicId};
-use crate::storage::{Batch, Engine, Finished, Partition, Then, Topic, Watcher};
+use crate::storage::{Batch, Caller, Engine, Finished, Partition, Then, Topic, Watcher};
 
 /// Nothing tells of space that another program frees, so a full disk is tried this often.
 const FULL_DISK_PAUSE: Duration = Duration::from_secs(1);
@@ -37,15 +37,6 @@ pub(super) struct Shared {
     /// A read-only broker has none.
     timer: Option<Arc<dyn Worker>>,
     guarded: Mutex<Guarded>,
-}
-
-/// Who is taking jobs.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Caller {
-    /// It sees a long search through, so that even a timeout of zero finds a ready job.
-    Thread,
-    /// It lets other tasks run during a long search, and gets `Full` in place of waiting for the disk.
-    Task,
 }
 
 struct Guarded {
@@ -206,12 +197,11 @@ impl Shared {
         accept(batch).inspect(|_| board.progress.mark_saved())
     }
 
-    /// Does what time has made due.
-    pub(super) fn catch_up(&self, board: &mut Board) {
+    /// Does what time has made due. Returns what holds up the dying jobs, if anything does.
+    pub(super) fn catch_up(&self, board: &mut Board, caller: Caller) -> Option<Error> {
         board.keep_time();
-        if self.timer.is_some() {
-            self.bury_dying(board);
-        }
+        self.timer.as_ref()?;
+        self.bury_dying(board, caller)
     }
 
     /// One round of the timer.
@@ -222,7 +212,7 @@ impl Shared {
         }
         self.signals.retry.notify(usize::MAX);
         self.with_board(|board| {
-            self.catch_up(board);
+            self.catch_up(board, Caller::Thread);
             Ok(())
         })
     }
@@ -236,7 +226,10 @@ impl Shared {
     ) -> Result<(Vec<Taken>, Search)> {
         self.engine.check_writable()?;
         self.with_board(|board| {
-            self.catch_up(board);
+            let obstacle = match self.catch_up(board, caller) {
+                Some(full @ Error::Full { .. }) => return Err(full),
+                obstacle => obstacle,
+            };
             board.report_damage()?;
             let mut taken = Vec::new();
             let search = board.take(config, max, &mut taken);
@@ -249,27 +242,34 @@ impl Shared {
                 }
             }
             // With jobs to hand out, a failed read is left for the next search to meet.
-            let accept = |batch: &mut Batch| match caller {
-                Caller::Thread => self.engine.accept(batch, Then::RelyOnWrite),
-                Caller::Task => self.engine.try_accept(batch, Then::RelyOnWrite),
-            };
+            let accept =
+                |batch: &mut Batch| self.engine.accept_from(caller, batch, Then::RelyOnWrite);
             if let Err(error) = self.save(board, &mut self.engine.batch(), accept) {
                 taken
                     .iter()
                     .for_each(|job| board.end(job.token.place, Ending::Released));
-                return Err(error);
+                // Only one write hears why no room could be made, and that may have been a burial.
+                return Err(obstacle
+                    .filter(|_| matches!(error, Error::Full { .. }))
+                    .unwrap_or(error));
             }
             Ok((taken, Search::Paused))
         })
     }
 
     /// Ends an attempt without success. After an error it has still ended, and the next frame says so.
-    pub(super) fn end(&self, token: Token, ending: Ending, then: Then) -> Result<Sequence> {
+    pub(super) fn end(
+        &self,
+        token: Token,
+        ending: Ending,
+        then: Then,
+        caller: Caller,
+    ) -> Result<Sequence> {
         self.with_board(|board| {
             self.check_held(board, token)?;
             board.end(token.place, ending);
-            self.bury_dying(board);
-            let accept = |batch: &mut Batch| self.engine.accept(batch, then);
+            self.bury_dying(board, caller);
+            let accept = |batch: &mut Batch| self.engine.accept_from(caller, batch, then);
             self.save(board, &mut self.engine.batch(), accept)
         })
     }

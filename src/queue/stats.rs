@@ -10,7 +10,7 @@ use super::envelope;
 use super::shared::Shared;
 use crate::env::sync::Ordering;
 use crate::error::Result;
-use crate::storage::Partition;
+use crate::storage::{Caller, Partition};
 
 /// How many of a queue's jobs are in each state.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,7 +83,7 @@ impl Shared {
         }
 
         self.with_board(|board| {
-            self.catch_up(board);
+            self.catch_up(board, Caller::Thread);
             let (now, dying) = (self.clock.now(), board.dying.len() as u64);
             let (mut unfinished, mut delayed) = (0, board.delayed(now));
             for (lane, (_, unread)) in lanes.iter().enumerate().skip(REDRIVEN) {

@@ -9,10 +9,9 @@ use std::time::Duration;
 use super::board::{Ending, Search, Taken};
 use super::handle::Queue;
 use super::job::{Claim, Job, reason_text};
-use super::shared::Caller;
 use crate::env::sync;
 use crate::error::{Error, Result};
-use crate::storage::Then;
+use crate::storage::{Caller, Then};
 
 impl<T> Queue<T> {
     /// The oldest ready job of the highest priority, or `None` at the timeout.
@@ -73,11 +72,16 @@ impl<T> Queue<T> {
                 }
                 outcome => outcome?,
             };
-            let jobs = Vec::from_iter(taken.into_iter().filter_map(|job| self.decode_taken(job)));
+            let jobs = Vec::from_iter(
+                taken
+                    .into_iter()
+                    .filter_map(|job| self.decode_taken(job, caller)),
+            );
             if !jobs.is_empty() {
                 return Ok(jobs);
             }
             match (search, listener.take()) {
+                // A thread sees a long search through, so even a timeout of zero finds a ready job.
                 (Search::Paused, _) if caller == Caller::Thread => {}
                 (Search::Paused, _) => yield_to_executor().await,
                 // Look once more after starting to listen, so that no job slips in between.
@@ -87,7 +91,7 @@ impl<T> Queue<T> {
         }
     }
 
-    fn decode_taken(&self, taken: Taken) -> Option<Job<T>> {
+    fn decode_taken(&self, taken: Taken, caller: Caller) -> Option<Job<T>> {
         let mut claim = Claim::new(&self.link, taken.token, taken.attempt);
         let decoded = (self.link.shared.as_pushed(taken.token.place, taken.message))
             .and_then(|message| Ok((self.decode_message(message.as_message())?, message)));
@@ -102,8 +106,10 @@ impl<T> Queue<T> {
             Err(error) => {
                 let reason = reason_text(error);
                 tracing::warn!(%reason, "a job goes to the dead letters");
-                if let Err(error) = claim.end(Ending::Rejected { reason }, Then::CarryOn) {
-                    tracing::warn!(%error, "the job's death is not stored yet");
+                match claim.end(Ending::Rejected { reason }, Then::CarryOn, caller) {
+                    // The next take waits for room, and stores the death.
+                    Ok(_) | Err(Error::Full { .. }) => {}
+                    Err(error) => tracing::warn!(%error, "the job's death is not stored yet"),
                 }
             }
         }

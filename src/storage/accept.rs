@@ -32,6 +32,15 @@ pub(crate) enum Then {
     RelyOnWrite,
 }
 
+/// Who is writing, which decides what happens when there is no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Caller {
+    /// It makes room itself, which may take several syncs.
+    Thread,
+    /// It runs on an executor, so it gets `Full` in place of waiting for the disk.
+    Task,
+}
+
 /// A frame that the journal or the tails have no room for yet.
 pub(super) struct Shortage {
     pub frame_bytes: u64,
@@ -71,6 +80,20 @@ impl Engine {
                 what: "the buffer of unwritten records".into(),
             })
         })
+    }
+
+    /// [`accept`](Self::accept) for a thread, and [`try_accept`](Self::try_accept) for a task.
+    #[inline]
+    pub(crate) fn accept_from(
+        &self,
+        caller: Caller,
+        batch: &mut Batch,
+        then: Then,
+    ) -> Result<Sequence> {
+        match caller {
+            Caller::Thread => self.accept(batch, then),
+            Caller::Task => self.try_accept(batch, then),
+        }
     }
 
     #[inline]

@@ -46,7 +46,7 @@ mod volume;
 mod watch;
 mod workers;
 
-pub(crate) use accept::Then;
+pub(crate) use accept::{Caller, Then};
 pub(crate) use batch::Batch;
 pub(crate) use engine::Engine;
 pub use inspection::{Backup, BlockDescription, Damage, SegmentDescription, Verification};

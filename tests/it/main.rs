@@ -32,6 +32,8 @@ mod file_connectors;
 mod fixture;
 #[cfg(feature = "fuzzing")]
 mod forged;
+#[cfg(feature = "testing")]
+mod full_journal;
 mod futures;
 #[cfg(feature = "kafka")]
 mod kafka_export;
