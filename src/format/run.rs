@@ -9,8 +9,11 @@ use super::record::{Fields, TAG_LIMIT};
 use super::wire::{Put, Reader};
 use crate::model::limits;
 
+/// The most that the broker's own header may add to a record of the largest size.
+pub(crate) const OWN_HEADER_BYTES: u64 = 8 << 10;
+
 /// No run is longer: the largest record, and a block's worth of small ones before it.
-pub(super) const MAX_RUN_BYTES: u64 = limits::RECORD_BYTES + (1 << 20);
+pub(super) const MAX_RUN_BYTES: u64 = limits::RECORD_BYTES + OWN_HEADER_BYTES + (1 << 20);
 
 /// Followed by the signed change in time.
 const TIME_MARKER: u8 = TAG_LIMIT;

@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::format::record::Fields;
 use crate::format::run::Entry;
 use crate::message::{Message, OwnedMessage};
-use crate::model::{TopicPartition, limits};
+use crate::model::TopicPartition;
 use crate::storage::{Batch, Caller, Then};
 
 impl Shared {
@@ -38,24 +38,19 @@ impl Shared {
         let job = self.as_pushed(ticket.place, stored)?;
         let Entry { time, fields, .. } = job.as_message().entry;
         let note = board.progress.note(ticket.place);
-        let mut death = Death {
+        let death = Death {
             id: job.id(),
             attempts: note.map_or(0, |note| note.attempts),
             reason: note.map_or("", |note| &note.reason),
         };
-        let mut headers = death.wrap(fields.headers);
-        // A producer, unlike a push, can fill a record so far that there is no room for the reason.
-        if (fields.size() - fields.headers.len() + headers.len()) as u64 > limits::RECORD_BYTES {
-            death.reason = "";
-            headers = death.wrap(fields.headers);
-        }
+        let headers = death.wrap(fields.headers);
 
         let mut batch = self.engine.batch();
         let letter = Fields {
             headers: &headers,
             ..fields
         };
-        batch.push_fields(&self.parts.letters[DEAD], time, letter)?;
+        batch.push_wrapped(&self.parts.letters[DEAD], time, letter)?;
         let accept = |batch: &mut Batch| self.engine.accept_from(caller, batch, Then::CarryOn);
         self.finish_places(board, [ticket.place].into_iter(), &mut batch, accept)?;
         board.pass_key_on(ticket);
@@ -117,7 +112,7 @@ impl Shared {
                     Some(home) => (home, fields),
                     None => (&board.lanes[REDRIVEN], letter.entry.fields),
                 };
-                batch.push_fields(&lane.partition, letter.timestamp(), fields)?;
+                batch.push_wrapped(&lane.partition, letter.timestamp(), fields)?;
             }
             let accept = |batch: &mut Batch| self.engine.accept(batch, Then::CarryOn);
             let places = letters.iter().copied().map(place);

@@ -2,17 +2,18 @@
 
 use super::clock::Due;
 use crate::format::record::{Fields, decode_header, encode_header};
+use crate::format::run::OWN_HEADER_BYTES;
 use crate::format::wire::{Put, Reader};
 use crate::model::RecordId;
 
 const DUE: &str = "logweir.due";
 const DEATH: &str = "logweir.death";
 
-/// Room that a job leaves in its record, so that it still fits in one as a dead letter.
-pub(super) const RESERVED_BYTES: u64 = REASON_BYTES as u64 + 128;
-
 /// A longer reason is cut short.
 pub(super) const REASON_BYTES: usize = 4096;
+
+// The largest record must still fit as a dead letter, with the header's name and numbers too.
+const _: () = assert!(REASON_BYTES as u64 + 128 <= OWN_HEADER_BYTES);
 
 /// The headers of a delayed job.
 pub(super) fn delay(due: Due) -> Vec<u8> {

@@ -178,10 +178,7 @@ impl<T> Queue<T> {
                 value: Some(&value),
                 headers: headers.as_deref().unwrap_or_default(),
             };
-            let (size, limit) = (
-                fields.size() as u64,
-                limits::RECORD_BYTES - envelope::RESERVED_BYTES,
-            );
+            let (size, limit) = (fields.size() as u64, limits::RECORD_BYTES);
             if size > limit {
                 return Err(Error::TooLarge { size, limit });
             }

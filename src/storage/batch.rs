@@ -12,7 +12,7 @@ use super::partition::Partition;
 use crate::error::{Error, Result};
 use crate::format::PartitionId;
 use crate::format::record::{Fields, encode_headers};
-use crate::format::run::Run;
+use crate::format::run::{OWN_HEADER_BYTES, Run};
 use crate::model::{Compression, Record, RecordId, limits};
 
 /// A thread keeps its last batch's buffers for its next, up to this size.
@@ -276,7 +276,34 @@ impl Batch {
         time: i64,
         fields: Fields<'_>,
     ) -> Result<()> {
-        let offset = self.add(partition, time, fields)?;
+        self.push_within(limits::RECORD_BYTES, partition, time, fields)
+    }
+
+    /// As [`Self::push_fields`], for a user's record to which the broker has added a header. That
+    /// may take it past the users' limit.
+    pub(crate) fn push_wrapped(
+        &mut self,
+        partition: &Arc<Partition>,
+        time: i64,
+        fields: Fields<'_>,
+    ) -> Result<()> {
+        self.push_within(
+            limits::RECORD_BYTES + OWN_HEADER_BYTES,
+            partition,
+            time,
+            fields,
+        )
+    }
+
+    #[inline(always)]
+    fn push_within(
+        &mut self,
+        limit: u64,
+        partition: &Arc<Partition>,
+        time: i64,
+        fields: Fields<'_>,
+    ) -> Result<()> {
+        let offset = self.add(limit, partition, time, fields)?;
         self.urgency = Urgency::Records;
         let buffers = self.buffers();
         buffers.order.push((buffers.last as u32, offset));
@@ -297,15 +324,22 @@ impl Batch {
             value,
             headers: &[],
         };
-        self.add(partition, self.now, fields).map(drop)
+        self.add(limits::RECORD_BYTES, partition, self.now, fields)
+            .map(drop)
     }
 
     #[inline(always)]
-    fn add(&mut self, partition: &Arc<Partition>, time: i64, fields: Fields<'_>) -> Result<u64> {
+    fn add(
+        &mut self,
+        limit: u64,
+        partition: &Arc<Partition>,
+        time: i64,
+        fields: Fields<'_>,
+    ) -> Result<u64> {
         let size = fields.size() as u64;
         // Even an empty record takes memory.
         let total = self.size_bytes + size.max(8);
-        for (size, limit) in [(size, limits::RECORD_BYTES), (total, limits::BATCH_BYTES)] {
+        for (size, limit) in [(size, limit), (total, limits::BATCH_BYTES)] {
             if size > limit {
                 return Err(Error::TooLarge { size, limit });
             }

@@ -267,7 +267,7 @@ fn bad_settings_names_and_sizes_are_refused_with_nothing_stored() {
 
     broker.create_topic("plain", TopicConfig::new(1)).unwrap();
     let queue = broker.queue_with("plain", Raw, config()).unwrap();
-    let too_large = queue.push_batch([vec![1], vec![0; limits::RECORD_BYTES as usize]]);
+    let too_large = queue.push_batch([vec![1], vec![0; limits::RECORD_BYTES as usize + 1]]);
     assert!(matches!(too_large, Err(Error::TooLarge { .. })));
     assert_eq!(counts(&queue), [0; 4]);
 }

@@ -99,3 +99,32 @@ fn a_group_needs_its_topic_cannot_push_and_starts_over_once_deleted() {
     assert_eq!(counts(&group(&broker, "mail")), [2, 0, 0, 0]);
     assert!(matches!(old.take(NOW), Err(Error::UnknownQueue { .. })));
 }
+
+#[test]
+fn a_record_of_the_largest_size_dies_with_its_reason_and_can_be_redriven() {
+    let mut broker = TestBroker::new().with_topic("jobs", 1);
+    let open = |broker: &Broker| -> Queue<Vec<u8>> {
+        let config = QueueConfig::default().group("mail");
+        broker
+            .queue_with("jobs", logweir::codec::Raw, config)
+            .unwrap()
+    };
+    let (value, reason) = (
+        vec![7; logweir::limits::RECORD_BYTES as usize],
+        "x".repeat(4096),
+    );
+    broker
+        .producer()
+        .send(Record::new("jobs", &value[..]))
+        .unwrap();
+    let job = open(&broker).take(NOW).unwrap().unwrap();
+    job.reject(&reason).unwrap();
+
+    broker.crash_and_restart();
+    let queue = open(&broker);
+    let letter = dead(&queue).pop().expect("the job should be dead");
+    assert!(letter.message.value() == Some(&value[..]));
+    assert_eq!(letter.reason.as_deref(), Some(&*reason));
+    assert_eq!(queue.redrive(|_| true).unwrap(), 1);
+    assert!(*queue.take(NOW).unwrap().unwrap() == value);
+}
