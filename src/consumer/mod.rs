@@ -82,7 +82,7 @@ pub struct Consumer {
     listener: Option<Mutex<Box<dyn RebalanceListener>>>,
     signal: Option<Signal>,
     /// Rings its mailbox.
-    bell: Waker,
+    bell: Arc<Waker>,
     membership: Membership,
 }
 
@@ -117,7 +117,7 @@ impl Consumer {
             in_flight: InFlight::default(),
             listener: None,
             signal: None,
-            bell: Arc::clone(&membership.mailbox).into(),
+            bell: Arc::new(Arc::clone(&membership.mailbox).into()),
             membership,
             config,
         })

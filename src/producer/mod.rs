@@ -5,7 +5,6 @@ mod router;
 
 use std::borrow::Borrow;
 use std::fmt;
-use std::future::poll_fn;
 use std::sync::Arc;
 
 pub use partitioner::Partitioner;
@@ -92,7 +91,7 @@ impl Producer {
     /// [`TooLarge`](crate::Error::TooLarge) if the record alone would pass the ceiling.
     pub async fn room(&self, record: &Record<'_>) -> Result<()> {
         let batch = self.batch_of([record])?;
-        poll_fn(|context| self.store.poll_room(&batch, context.waker())).await
+        self.store.room(&batch).await
     }
 
     /// Stores all of the records or none, across partitions and topics, with one sync. The ids

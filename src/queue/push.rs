@@ -1,7 +1,6 @@
 //! Adding jobs to a queue, and waiting for room in it.
 
 use std::borrow::Borrow;
-use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -276,7 +275,7 @@ impl Link {
     }
 
     pub(super) async fn room_in_buffer(&self) -> Result<()> {
-        poll_fn(|context| self.store.poll_room(&self.store.batch(), context.waker())).await
+        self.store.room(&self.store.batch()).await
     }
 
     pub(super) fn full(&self) -> Error {

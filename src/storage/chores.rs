@@ -3,7 +3,9 @@
 //! Workers do these ahead of need, but nothing depends on them. A writer that finds no room does
 //! the same steps itself, and so hears of any failure.
 
+use std::future::poll_fn;
 use std::mem;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::accept::{Shortage, check_ceilings};
@@ -26,13 +28,12 @@ pub(super) struct Chores {
     pub is_finished: bool,
 }
 
-/// Tasks that wait for room, and what came of the last attempt to make it for them.
+/// The room that tasks wait for, and what came of the last attempt to make it for them.
 #[derive(Default)]
 pub(super) struct RoomRequests {
     wanted: Option<Shortage>,
     /// From a request until the worker has answered it.
     is_pending: bool,
-    wakers: Vec<Waker>,
     failure: Option<Error>,
 }
 
@@ -189,33 +190,36 @@ impl Engine {
         Ok(())
     }
 
+    /// Completes when [`poll_room`](Self::poll_room) is ready. If dropped, it leaves no waker behind.
+    pub(crate) async fn room(&self, batch: &Batch) -> Result<()> {
+        let mut waker = None;
+        poll_fn(|context| self.poll_room(batch, waker.insert(Arc::new(context.waker().clone()))))
+            .await
+    }
+
     /// Ready once the worker has answered the last [`try_accept`](Self::try_accept) that was `Full`,
-    /// and the batch fits under its topics' ceilings.
-    pub(crate) fn poll_room(&self, batch: &Batch, waker: &Waker) -> Poll<Result<()>> {
+    /// and the batch fits under its topics' ceilings. The waker is woken only if the caller keeps it.
+    pub(crate) fn poll_room(&self, batch: &Batch, waker: &Arc<Waker>) -> Poll<Result<()>> {
         for part in batch.parts() {
             let (size, limit) = (part.size_bytes(), part.partition.topic.max_bytes());
             if size > limit {
                 return Poll::Ready(Err(Error::TooLarge { size, limit }));
             }
         }
-        let waker = waker.clone();
-        let mut requests = self.room_requests.lock();
+        let requests = self.room_requests.lock();
         self.check_open()?;
         if !requests.is_pending && check_ceilings(batch.parts()).is_ok() {
             return Poll::Ready(Ok(()));
         }
-        if !requests.wakers.iter().any(|other| other.will_wake(&waker)) {
-            requests.wakers.push(waker);
-        }
+        self.room_watchers.add(Arc::downgrade(waker) as _);
         Poll::Pending
     }
 
     pub(super) fn wake_room_requests(&self) {
         let mut requests = self.room_requests.lock();
         requests.is_pending = requests.wanted.is_some();
-        let wakers = mem::take(&mut requests.wakers);
         drop(requests);
-        wakers.into_iter().for_each(Waker::wake);
+        self.room_watchers.wake_once();
     }
 
     /// Deletes the files that steps have dropped. Those that resist are tried again next time.

@@ -30,6 +30,7 @@ pub(crate) struct Engine {
     /// Held while a journal file is made.
     pub(super) growing: Mutex<()>,
     pub(super) room_requests: Mutex<RoomRequests>,
+    pub(super) room_watchers: Watchers,
     pub(super) callbacks: Mutex<Callbacks>,
     pub(super) workers: Workers,
     /// The sequence up to which frames are synced.
@@ -70,6 +71,7 @@ impl Engine {
             }),
             growing: Mutex::default(),
             room_requests: Mutex::default(),
+            room_watchers: Watchers::default(),
             callbacks: Mutex::default(),
             workers: Workers::default(),
             last_step: AtomicU64::new(0),

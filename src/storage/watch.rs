@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::Weak;
+use std::task::Waker;
 
 use crate::env::sync::{AtomicBool, Mutex, Ordering};
 
@@ -10,6 +11,12 @@ pub(crate) trait Watcher: Send + Sync {
     /// Runs on the thread that made the change. That thread holds none of the engine's locks, but
     /// may hold its own layer's, so only set a flag and wake someone.
     fn wake(&self);
+}
+
+impl Watcher for Waker {
+    fn wake(&self) {
+        self.wake_by_ref();
+    }
 }
 
 #[derive(Default)]

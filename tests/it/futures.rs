@@ -294,6 +294,9 @@ fn room_under_a_topics_ceiling_comes_only_when_records_are_deleted() {
         Err(Error::Full { .. })
     ));
 
+    let cancelled = Wakes::of(pin!(producer.room(&record)));
+    assert_eq!(Arc::strong_count(&cancelled), 1, "its waker is kept");
+
     let mut room = pin!(producer.room(&record));
     let wakes = Wakes::of(room.as_mut());
     broker
