@@ -3,6 +3,7 @@
 use super::Broker;
 use crate::error::Result;
 use crate::model::TopicPartition;
+use crate::storage::Cut;
 use crate::storage::rules;
 
 impl Broker {
@@ -31,7 +32,11 @@ impl Broker {
     pub fn delete_records(&self, partition: &TopicPartition, before: u64) -> Result<()> {
         let found = self.store.partition(partition)?;
         rules::check_user_name(partition.topic())?;
-        self.store.trim(&[(found, before)])
+        self.store.trim(&[Cut {
+            partition: found,
+            start: before,
+            called_for_by: None,
+        }])
     }
 
     /// Runs retention and compaction now, over every record written so far, and waits for them.

@@ -18,6 +18,15 @@ use crate::format::checkpoint::SegmentMeta;
 use crate::format::{Sequence, TopicId, frame};
 use crate::model::{TopicConfig, limits};
 
+/// A partition's new start.
+pub(crate) struct Cut {
+    pub partition: Arc<Partition>,
+    pub start: u64,
+    /// The topic whose settings call for the cut, if any do. Once they change, it is not made: it
+    /// could take records that were sent under the new ones.
+    pub called_for_by: Option<Arc<Topic>>,
+}
+
 impl Engine {
     pub(crate) fn create_topic(&self, name: &str, config: &TopicConfig) -> Result<()> {
         self.ensure_topic(name, config, |_| {
@@ -124,10 +133,21 @@ impl Engine {
     }
 
     /// Deletes each partition's records below its offset, which is at most its end.
-    pub(crate) fn trim(&self, starts: &[(Arc<Partition>, u64)]) -> Result<()> {
+    pub(crate) fn trim(&self, cuts: &[Cut]) -> Result<()> {
         self.administer(Urgency::Deletion, |_| {
             let mut steps = Vec::new();
-            for (partition, start) in starts {
+            for Cut {
+                partition,
+                start,
+                called_for_by,
+            } in cuts
+            {
+                if called_for_by
+                    .as_ref()
+                    .is_some_and(|topic| topic.is_outdated())
+                {
+                    continue;
+                }
                 partition.check_exists()?;
                 if *start > partition.end() {
                     return Err(partition.out_of_range(*start));

@@ -47,6 +47,7 @@ mod watch;
 mod workers;
 
 pub(crate) use accept::{Caller, Then};
+pub(crate) use admin::Cut;
 pub(crate) use batch::Batch;
 pub(crate) use engine::Engine;
 pub use inspection::{Backup, BlockDescription, Damage, SegmentDescription, Verification};

@@ -115,12 +115,17 @@ impl Topic {
         self.is_outdated.store(true, Ordering::Release);
     }
 
+    #[inline]
+    pub(super) fn is_outdated(&self) -> bool {
+        self.is_outdated.load(Ordering::Acquire)
+    }
+
     /// Whether looking up `name` in `engine` would give this very value.
     #[inline(always)]
     pub(crate) fn is_current(&self, engine: &Engine, name: &str) -> bool {
         let is_in_engine =
             |first: &Arc<Partition>| Arc::ptr_eq(&first.folder.volume, &engine.volume);
-        !self.is_outdated.load(Ordering::Acquire)
+        !self.is_outdated()
             && self.partitions.first().is_some_and(is_in_engine)
             && self.name() == name
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{Round, time_left};
 use crate::model::TopicConfig;
+use crate::storage::admin::Cut;
 use crate::storage::engine::Engine;
 use crate::storage::partition::Piece;
 use crate::storage::topic::Topic;
@@ -16,7 +17,7 @@ pub(super) fn applies_to(topic: &Topic) -> bool {
 
 /// Moves the start of every partition that holds records which it need not keep.
 pub(super) fn apply(engine: &Engine) -> Round {
-    let (mut round, mut starts) = (Round::new(), Vec::new());
+    let (mut round, mut cuts) = (Round::new(), Vec::new());
     let now = engine.env().wall_millis();
     for topic in engine.topics_where(applies_to) {
         for partition in &topic.partitions {
@@ -29,15 +30,19 @@ pub(super) fn apply(engine: &Engine) -> Round {
             }
             let start = start.min(partition.end());
             if start > partition.start() {
-                starts.push((partition.clone(), start));
+                cuts.push(Cut {
+                    partition: partition.clone(),
+                    start,
+                    called_for_by: Some(topic.clone()),
+                });
             }
         }
     }
     // One frame costs one sync. But a full disk may lack room for it, or a topic may have gone.
-    if !starts.is_empty() && engine.trim(&starts).is_err() {
-        starts.sort_by_cached_key(|(partition, _)| std::cmp::Reverse(partition.bytes()));
-        for start in &starts {
-            round.check(engine.trim(slice::from_ref(start)));
+    if !cuts.is_empty() && engine.trim(&cuts).is_err() {
+        cuts.sort_by_cached_key(|cut| std::cmp::Reverse(cut.partition.bytes()));
+        for cut in &cuts {
+            round.check(engine.trim(slice::from_ref(cut)));
         }
     }
     round
