@@ -6,7 +6,9 @@ use jiff::{Span, Timestamp, ZonedDateTime, civil};
 
 /// A moment: with an offset, in local time, in milliseconds, or as a span before now.
 pub fn parse_moment(text: &str) -> Result<i64> {
-    if let Ok(millis) = text.parse() {
+    // As milliseconds, 20270131 would be the morning of the first of January 1970.
+    let is_date = text.len() == 8 && text.parse::<civil::Date>().is_ok();
+    if !is_date && let Ok(millis) = text.parse() {
         return Ok(millis);
     }
     if let Ok(moment) = text.parse::<Timestamp>() {
@@ -31,4 +33,16 @@ pub fn parse_span_ago(text: &str) -> Result<i64> {
 
 pub fn show(millis: i64) -> String {
     Timestamp::from_millisecond(millis).map_or(millis.to_string(), |moment| format!("{moment:.3}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_date_without_dashes_is_a_date() {
+        let moment = |text| parse_moment(text).unwrap();
+        assert_eq!(moment("20270131"), moment("2027-01-31"));
+        assert_eq!(moment("20271301"), 20_271_301);
+    }
 }
