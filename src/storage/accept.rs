@@ -1,6 +1,7 @@
 //! Gives a batch its place in history: offsets, a frame, and room in its partitions.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::batch::{Batch, Part};
 use super::engine::Engine;
@@ -17,6 +18,9 @@ use crate::model::{Compression, Durability};
 /// each write is synced that costs a second sync, which only a far larger write earns back.
 const DIRECT_BYTES_BUFFERED: u64 = 16 << 10;
 const DIRECT_BYTES_SYNCED: u64 = 512 << 10;
+
+/// Recovery has to verify what went straight to segments unsynced, so this much starts a sync.
+const UNSYNCED_DIRECT_BYTES: u64 = 96 << 20;
 
 /// A tail of this size makes an efficient write.
 const RIPE_TAIL_BYTES: u64 = 1 << 20;
@@ -240,7 +244,11 @@ impl Engine {
     #[inline]
     pub(super) fn conclude(&self, ledger: MutexGuard<'_, Ledger>, then: Then) {
         let (grow, tidy) = (ledger.journal.wants_to_grow(), self.has_chores(&ledger));
+        let is_sync_urgent = ledger.referenced_bytes >= UNSYNCED_DIRECT_BYTES;
         drop(ledger);
+        if is_sync_urgent && self.is_buffered() {
+            self.workers.sync.remind_at(Duration::ZERO);
+        }
         if grow {
             self.workers.growth.request();
         }

@@ -81,7 +81,10 @@ impl Engine {
 
     /// One round of the sync worker.
     pub(super) fn sync_if_due(&self) -> Result<()> {
-        let caught_up_at = self.ledger.lock().caught_up_at;
+        let ledger = self.ledger.lock();
+        // Records in segments go to the disk either way, so nothing is saved by waiting.
+        let caught_up_at = ledger.caught_up_at.filter(|_| ledger.referenced.is_empty());
+        drop(ledger);
         match caught_up_at.map(|time| time.saturating_add(BUFFERED_SYNC_DELAY)) {
             // A checkpoint has made the older writes durable, and the next may do so for the rest.
             Some(due) if due > self.env().monotonic() => self.workers.sync.remind_at(due),
@@ -136,6 +139,7 @@ impl Engine {
         ledger.write_pending()?;
         let plan = ledger.journal.plan_sync();
         let segments = mem::take(&mut ledger.referenced);
+        ledger.referenced_bytes = 0;
         let ends = ledger.unpublished.drain(..).map(|partition| {
             partition.awaits_sync.store(false, Ordering::Relaxed);
             (partition.accepted_end(), partition)

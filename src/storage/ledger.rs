@@ -20,6 +20,8 @@ pub(super) struct Ledger {
     pub unpublished: Vec<Arc<Partition>>,
     /// Segments that frames refer to, which the next sync must cover.
     pub referenced: Vec<Arc<Segment>>,
+    /// How much has gone straight to segments since the last sync began.
+    pub referenced_bytes: u64,
     /// Why accepted frames could not be written. Each later write tries them again.
     pub stalled: Option<Error>,
     /// Whether the last chore failed. Records are refused until one succeeds.
@@ -53,6 +55,7 @@ impl Ledger {
             waiters: Vec::new(),
             unpublished: Vec::new(),
             referenced: Vec::new(),
+            referenced_bytes: 0,
             stalled: None,
             is_behind: false,
             ripe: Vec::new(),
@@ -77,7 +80,9 @@ impl Ledger {
 
     /// Notes that the last frame describes this segment.
     pub(super) fn refer_to(&mut self, Stored { meta, segment }: &Stored) {
-        self.direct_bytes += meta.len.saturating_sub(segment.recorded_bytes());
+        let added = meta.len.saturating_sub(segment.recorded_bytes());
+        self.direct_bytes += added;
+        self.referenced_bytes += added;
         segment.note_recorded(meta.len);
         let recent = self.referenced.iter().rev().take(64);
         if !recent.into_iter().any(|other| Arc::ptr_eq(other, segment)) {
