@@ -9,8 +9,9 @@ use crate::format::run::Run;
 use crate::storage::engine::Engine;
 use crate::storage::segment::{Extent, SegmentWriter, Stored};
 
-/// Output goes to the disk in steps of this size, so that no writer's sync queues behind much.
-const FLUSH_BYTES: usize = 64 << 10;
+/// Output goes to the disk in steps of this size. Each step holds up the sync that meets it: smaller
+/// steps would delay more writes, and larger ones would delay those few for longer.
+const FLUSH_BYTES: usize = 16 << 20;
 
 pub(super) struct Pass<'a> {
     engine: &'a Engine,
