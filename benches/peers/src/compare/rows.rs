@@ -68,12 +68,12 @@ impl Row {
     }
 
     pub fn is_rival(&self, name: &str) -> bool {
-        // These reopen without checking what they hold: shown, but not the yardstick.
-        let checks_nothing = self.workload == Reopen && ["commitlog", "rusqlite"].contains(&name);
+        // Only logs that recover when they open are the yardstick for that. The rest are shown.
+        let is_other_kind = self.workload == Reopen && ["commitlog", "rusqlite"].contains(&name);
         !name.starts_with("logweir")
             && !is_limit(name)
             && !self.has_head_start(name)
-            && !checks_nothing
+            && !is_other_kind
     }
 
     pub fn show(&self, figure: f64) -> String {
